@@ -3,8 +3,36 @@
 //! As with the driver, a thread of the library's own lets go of the device and takes it back. So nothing
 //! moves if that thread is held, and any other thread that synchronises meanwhile crashes the process.
 
-use janitor_sim::{CHECKPOINTED, RUNNING, Sim, own_pid};
+use janitor_sim::{CHECKPOINTED, Context, RUNNING, Sim, own_pid};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
+
+/// What this process has on one GPU.
+struct Memory {
+    gpu: usize,
+    /// `None` once the context is destroyed.
+    mib: Option<u64>,
+    /// `None` also while it is parked.
+    context: Option<Context>,
+}
+
+static MEMORIES: Mutex<Vec<Arc<Mutex<Memory>>>> = Mutex::new(Vec::new());
+
+/// `None` if this process has no context on that GPU.
+fn with_memory<T>(gpu: usize, work: impl FnOnce(&mut Memory) -> T) -> Option<T> {
+    let memories = MEMORIES.lock().unwrap();
+    let mut locked = memories.iter().map(|it| it.lock().unwrap());
+    let found = locked.find(|it| it.gpu == gpu && it.mib.is_some());
+    found.map(|mut memory| work(&mut memory))
+}
+
+pub fn exists_on(gpu: usize) -> bool {
+    with_memory(gpu, |_| ()).is_some()
+}
+
+pub fn destroy_on(gpu: usize) {
+    with_memory(gpu, |memory| (memory.mib, memory.context) = (None, None));
+}
 
 fn state(sim: &Sim) -> u32 {
     sim.cuda_state(own_pid().unwrap())
@@ -14,8 +42,13 @@ fn state(sim: &Sim) -> u32 {
 #[unsafe(no_mangle)]
 pub extern "C" fn cuSimulatedAllocate(gpu: u32, mib: u32) {
     let sim = Sim::from_environment().unwrap();
-    let allocate = move |sim: &Sim| sim.allocate(gpu as usize, mib.into(), &[]).unwrap();
-    let mut context = Some(allocate(&sim));
+    let allocate = move |sim: &Sim, mib| sim.allocate(gpu as usize, mib, &[]).unwrap();
+    let memory = Arc::new(Mutex::new(Memory {
+        gpu: gpu as usize,
+        mib: Some(mib.into()),
+        context: Some(allocate(&sim, mib.into())),
+    }));
+    MEMORIES.lock().unwrap().push(memory.clone());
     let (started, has_started) = std::sync::mpsc::channel();
     let follow = move || {
         let own = std::fs::read_link("/proc/thread-self").unwrap();
@@ -24,11 +57,14 @@ pub extern "C" fn cuSimulatedAllocate(gpu: u32, mib: u32) {
             .unwrap();
         started.send(()).unwrap();
         while sim.0.join("machine.json").exists() {
-            match (state(&sim) == CHECKPOINTED, &context) {
-                (true, Some(_)) => context = None,
-                (false, None) => context = Some(allocate(&sim)),
+            let is_parked = state(&sim) == CHECKPOINTED;
+            let mut memory = memory.lock().unwrap();
+            match (is_parked, &memory.context) {
+                (true, Some(_)) => memory.context = None,
+                (false, None) => memory.context = memory.mib.map(|mib| allocate(&sim, mib)),
                 _ => {}
             }
+            drop(memory);
             std::thread::sleep(Duration::from_millis(10));
         }
         // SAFETY: this ends the process.
@@ -39,6 +75,20 @@ pub extern "C" fn cuSimulatedAllocate(gpu: u32, mib: u32) {
         .spawn(follow)
         .unwrap();
     has_started.recv().unwrap();
+}
+
+/// Sets what the driver charges this process on a GPU, and makes a context there if it has none.
+#[unsafe(no_mangle)]
+pub extern "C" fn cuSimulatedResize(gpu: u32, mib: u32) {
+    cuSimulatedCall();
+    let resized = with_memory(gpu as usize, |memory| {
+        memory.mib = Some(mib.into());
+        let sim = Sim::from_environment().unwrap();
+        sim.resize(memory.gpu, mib.into()).unwrap();
+    });
+    if resized.is_none() {
+        cuSimulatedAllocate(gpu, mib);
+    }
 }
 
 /// Most CUDA calls. Like the driver's, it waits on a futex while its process is not running.

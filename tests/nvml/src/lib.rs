@@ -3,6 +3,7 @@
 
 mod context;
 mod cuda;
+mod devices;
 
 use janitor_sim::{Allocation, Gpu, MIB, Machine, RESERVED_MIB, Sim, TOTAL_MIB};
 use std::{fs::File, sync::Mutex, time::Duration};

@@ -75,4 +75,15 @@ impl Sim {
         self.store(&format!("allocations/{id}.json"), &allocation)?;
         Ok(Context { devices, mapping })
     }
+
+    /// Changes the size of this process's allocation on a GPU.
+    pub fn resize(&self, gpu: usize, mib: u64) -> Result<()> {
+        for (allocation, _) in self.allocations(&self.machine()?, gpu) {
+            if allocation.pid == own_pid()? {
+                let name = format!("allocations/{}.json", allocation.id);
+                self.store(&name, &Allocation { mib, ..allocation })?;
+            }
+        }
+        Ok(())
+    }
 }

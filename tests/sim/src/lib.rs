@@ -7,10 +7,10 @@
 mod context;
 mod seccomp;
 
-pub use context::{Mapping, own_pid};
+pub use context::{Context, Mapping, own_pid};
 pub use seccomp::forbid_calls;
 
-use anyhow::{Context, Result};
+use anyhow::{Context as _, Result};
 use nix::fcntl::{FcntlArg, fcntl};
 use serde::{Deserialize, Serialize};
 use std::fs::{self, File};
