@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from pathlib import Path
 from typing import IO
 
@@ -20,6 +21,7 @@ from .machine import gpus
 from .parker import Outcome
 from .units import size
 
+ROOM_PAUSE_SECONDS = 1
 PR_SET_PTRACER = 0x59616D61
 ANY_OF_MY_PROCESSES, ONLY_ANCESTORS = -1, 0
 # By its full path, since this package may be on no path that a new interpreter searches.
@@ -108,14 +110,8 @@ class Parking(Drawn):
         # In short steps, since a process that keeps waking is refused.
         while self._listener and self._listener.is_alive():
             self._listener.join(0.02)
-        # Where threads cannot be held, nothing else would restore it.
-        if self.outcome and self.outcome.status == "parked" and _is_parked():
-            words = ("unpark", "--pid", str(os.getpid()))
-            outcome = parker.outcome_of(janitorctl.ask(*words, patience=parker.DRIVER_PATIENCE_SECONDS))
-            if _is_parked():
-                raise JanitorError(
-                    f"still parked, until `janitorctl --local {' '.join(words)}`: {outcome.why}"
-                )
+        if self.outcome and self.outcome.status == "parked":
+            _restore()
 
 
 current: Parking | None = None
@@ -145,6 +141,21 @@ def cancel() -> None:
     parking, current = current, None
     if parking:
         parking._end()
+
+
+def _restore() -> None:
+    """Where threads cannot be held, nothing else would do it, and the cell might crash without its memory."""
+    has_told = False
+    while _is_parked():
+        words = ("unpark", "--pid", str(os.getpid()), "--yes")
+        outcome = parker.outcome_of(janitorctl.ask(*words, patience=parker.DRIVER_PATIENCE_SECONDS))
+        if outcome.status == "failed":
+            raise JanitorError(f"this process could not be restored: {outcome.why}")
+        if outcome.status == "refused":
+            if not has_told:
+                print(f"This cell waits until its GPU memory can be restored: {outcome.why}", flush=True)
+            has_told = True
+            time.sleep(ROOM_PAUSE_SECONDS)
 
 
 def _is_parked() -> bool:

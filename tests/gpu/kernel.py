@@ -1,5 +1,7 @@
 """A real Jupyter kernel, driven as a browser would. `tests/python` uses it too."""
 
+from __future__ import annotations
+
 import ast
 import json
 import queue
@@ -30,12 +32,13 @@ class Cell:
 
 class Kernel:
     def __init__(self, python, folder, environment):
+        """`python` is the command that starts the interpreter, as a list."""
         from jupyter_client import KernelManager
         from jupyter_client.kernelspec import KernelSpecManager
 
         spec = folder / "kernels/tested/kernel.json"
         spec.parent.mkdir(parents=True, exist_ok=True)
-        command = [str(python), "-m", "ipykernel_launcher", "-f", "{connection_file}"]
+        command = [*map(str, python), "-m", "ipykernel_launcher", "-f", "{connection_file}"]
         spec.write_text(json.dumps({"argv": command, "display_name": "tested", "language": "python"}))
         specs = KernelSpecManager(kernel_dirs=[str(folder / "kernels")])
         self.manager = KernelManager(kernel_name="tested", kernel_spec_manager=specs)

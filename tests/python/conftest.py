@@ -82,8 +82,8 @@ class Machine:
         self.start(INSTALLED / "janitor-agent", "run", "--socket", socket)
         until("the agent listens", Path(socket).exists)
 
-    def kernel(self, code=""):
-        self.kernels.append(Kernel(sys.executable, self.folder, self.environment))
+    def kernel(self, code="", under=()):
+        self.kernels.append(Kernel([*under, sys.executable], self.folder, self.environment))
         self.kernels[-1].run(f"%load_ext gpu_janitor\nimport gpu_janitor, sys\n{code}")
         return self.kernels[-1]
 

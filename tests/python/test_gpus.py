@@ -1,5 +1,7 @@
 """`%gpu` and `%gpu watch`."""
 
+import sys
+
 GIB = 2**30
 FIGURES = (
     "[(it.process_bytes, it.mine_bytes, it.others_bytes, it.orphaned_bytes) for it in gpu_janitor.gpus()]"
@@ -78,3 +80,10 @@ def test_a_watch_follows_a_running_cell_rests_and_stops(machine):
     assert "The watch has stopped" in watch.text
     threads = "[it.name for it in __import__('threading').enumerate()]"
     kernel.until("its thread has ended", lambda: "gpu-janitor-watch" not in kernel.value(threads))
+
+
+def test_ipython_on_a_terminal_gets_text(machine):
+    cells = "%load_ext gpu_janitor\nimport torch; x = torch.empty(424)\n%gpu why\n%gpu watch\n%gpu watch stop"
+    printed = machine.run(sys.executable, "-m", "IPython", "-c", cells)
+    assert "charges this process 1.0 GiB" in printed and "The watch has stopped" in printed
+    assert "<div" not in printed

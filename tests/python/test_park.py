@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import pytest
+from conftest import PROGRAMS
 from jobs import until
 
 SETUP = "import torch, driver; x = torch.empty(1448)"
@@ -43,6 +44,20 @@ def test_it_parks_after_the_cell_and_the_next_one_wakes_it(machine, has_agent):
     assert "the driver got back 2.0 GiB" in cell.text and "threads are held" in cell.text
     kernel.until("the watch goes on", lambda: "Updated every" in watch.text)
     assert "got back 1.4 GiB" in kernel.run("del x\n%gpu free").text
+
+
+def test_where_threads_cannot_be_held_the_next_cell_restores_it(machine):
+    kernel = machine.kernel(SETUP, under=[PROGRAMS / "sim-old-kernel"])
+    cell = kernel.run("%gpu park")
+    kernel.until("the outcome is shown", lambda: "the reason will appear here" not in cell.text)
+    assert machine.charged_mib(kernel.pid) == {} and "threads are held" not in cell.text, cell.text
+
+    crowd = machine.job("alloc=0:80000", "crowd")
+    cell = kernel.send(USE)
+    kernel.until("it waits for room", lambda: "This cell waits" in cell.text)
+    crowd.kill()
+    kernel.until("the cell has run", lambda: cell.has_ended)
+    assert str(1448 * 2**20) in cell.text and machine.charged_mib(kernel.pid) == {0: 2048}
 
 
 def test_a_refusal_reaches_the_user_and_a_later_cell_cancels(machine):
