@@ -100,10 +100,12 @@ class Account:
                 "The frameworks count more than the driver: memory is managed, or has just changed."
             )
         if self.freeable_bytes >= MIB:
-            hidden = f", of which only hidden references keep {size(self.hidden_bytes)}"
-            remarks.append(
-                f"`%gpu free` can give back up to {size(self.freeable_bytes)}{hidden if self.hidden_bytes else ''}."
-            )
+            kinds = {
+                "behind hidden references": self.hidden_bytes,
+                "of cache": self.freeable_bytes - self.hidden_bytes,
+            }
+            shares = [f"{size(count)} {kind}" for kind, count in kinds.items() if count]
+            remarks.append(f"`%gpu free` can give back up to {' and '.join(shares)}.")
         return remarks
 
 

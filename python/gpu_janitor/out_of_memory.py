@@ -33,16 +33,11 @@ class Advice(Drawn):
     gpu: Gpu
     #: The allocation that failed, if the error tells.
     wanted_bytes: int | None
+    #: `None` also if that much is free by now, or if no freeing could make it fit.
+    missing_bytes: int | None
     #: The gentlest first.
     remedies: tuple[Remedy, ...]
     remarks: tuple[str, ...]
-
-    @property
-    def missing_bytes(self) -> int | None:
-        """`None` also if the GPU has that much free, in which case something else set the limit."""
-        if self.wanted_bytes is None or self.gpu.free_bytes is None:
-            return None
-        return self.wanted_bytes - self.gpu.free_bytes if self.wanted_bytes > self.gpu.free_bytes else None
 
     def parts(self) -> list[Part]:
         parts = [*self.gpu.summary(), *self.gpu.holder_table(MOST_HOLDERS)]
@@ -78,14 +73,31 @@ def advise(error: BaseException) -> Advice | None:
 
     amount = WANTED.search(message)
     wanted = int(float(amount[1].replace(",", "")) * UNITS[amount[2]]) if amount else None
+    return _advice(gpu, account, machine, wanted, is_from_jax="RESOURCE_EXHAUSTED" in message)
+
+
+def _advice(
+    gpu: Gpu, account: Account | None, machine: list[Gpu], wanted: int | None, is_from_jax: bool
+) -> Advice:
     if wanted and gpu.total_bytes and wanted > gpu.total_bytes:
-        return Advice(gpu, wanted, (), ("That is more than the whole GPU has, so it must be made smaller.",))
-    remedies = [it for it in _remedies(gpu, account) if it.bytes >= MIB]
-    missing = (wanted or 0) - (gpu.free_bytes or 0)
+        return Advice(
+            gpu, wanted, None, (), ("That is more than the whole GPU has, so it must be made smaller.",)
+        )
+    for pool in account.pools if account and is_from_jax else ():
+        # No other process's memory would help then.
+        if wanted and pool.limit_bytes and (over := pool.in_use_bytes + wanted - pool.limit_bytes) > 0:
+            remark = (
+                f"JAX allows itself {size(pool.limit_bytes)}, and uses {size(pool.in_use_bytes)} of that. "
+                "To allow more, restart with `XLA_PYTHON_CLIENT_MEM_FRACTION=0.95`."
+            )
+            return Advice(gpu, wanted, over, tuple(_deletions(account)), (remark,))
+
+    remedies = [it for it in [*_remedies(gpu, account), *_deletions(account)] if it.bytes >= MIB]
+    missing = max(0, wanted - gpu.free_bytes) if wanted and gpu.free_bytes is not None else 0
     # The few that are shown must include one that is enough, if there is one.
     shown = sorted(remedies, key=lambda it: it.bytes < missing)[:MOST_REMEDIES]
     remarks = _remarks(gpu, account, machine, wanted, sum(it.bytes for it in remedies) >= missing)
-    return Advice(gpu, wanted, tuple(it for it in remedies if it in shown), tuple(remarks))
+    return Advice(gpu, wanted, missing or None, tuple(it for it in remedies if it in shown), tuple(remarks))
 
 
 def _message_of(error: BaseException | None) -> str | None:
@@ -114,6 +126,9 @@ def _remedies(gpu: Gpu, account: Account | None) -> Iterator[Remedy]:
             yield Remedy(
                 it.bytes or 0, f"ending your other job, or `janitorctl --local park --pid {it.pids[0]}`"
             )
+
+
+def _deletions(account: Account | None) -> Iterator[Remedy]:
     for item in [it for it in account.items if it.has_variable][:2] if account else []:
         yield Remedy(item.bytes, f"deleting {listed([f'`{name}`' for name in item.kept_by])}")
 
@@ -124,7 +139,8 @@ def _remarks(
     if wanted and wanted <= (gpu.free_bytes or 0):
         yield "That much is free now. A framework's own limit was reached, or memory has been freed since."
     yield from (pool.advice for pool in (account.pools if account else ()) if pool.advice)
-    needed = (wanted or 0) + (gpu.process_bytes or 0)
+    unneeded = account.cache_bytes + account.hidden_bytes if account else 0
+    needed = (wanted or 0) + max(0, (gpu.process_bytes or 0) - unneeded)
     roomy = [it for it in machine if it.uuid != gpu.uuid and (it.free_bytes or 0) > needed]
     if roomy and wanted:
         best = max(roomy, key=lambda it: it.free_bytes or 0)

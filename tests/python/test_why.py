@@ -114,6 +114,16 @@ def test_it_says_what_jax_and_tensorflow_have_set_aside(machine):
     assert "%gpu free" not in printed
 
 
+def test_jaxs_own_limit_is_not_blamed_on_others(machine):
+    machine.environment["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    error = "RuntimeError('RESOURCE_EXHAUSTED: Out of memory while trying to allocate 60.00GiB')"
+    printed = machine.script(
+        f"import jax; jax.start(4096, 2048); print(gpu_janitor.advise({error}), gpu_janitor.why())"
+    )
+    assert "2.0 GiB more would have to be free" in printed and "JAX allows itself 60.0 GiB" in printed
+    assert "JAX keeps what it has once needed" in printed and "PREALLOCATE" not in printed
+
+
 def test_a_framework_that_fails_is_named_and_the_rest_is_shown(machine):
     printed = machine.script(
         "import torch, cupy; x, y = torch.empty(1024), cupy.empty(1024); del cupy.cuda; print(gpu_janitor.why())"

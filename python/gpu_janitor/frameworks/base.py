@@ -20,6 +20,8 @@ class Pool:
     spare_bytes: int | None
     #: For a framework that never gives spare memory back: how to make it take less.
     advice: str | None = None
+    #: The most that it will take, however much is free.
+    limit_bytes: int | None = None
 
 
 @dataclass(frozen=True)

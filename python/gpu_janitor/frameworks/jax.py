@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -13,6 +14,7 @@ ADVICE = (
     "JAX takes 75% of a GPU by default, and keeps it. To have it take only what it needs, restart and set "
     '`os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"` before importing it.'
 )
+ADVICE_WHEN_GROWING = "JAX keeps what it has once needed. Only a restart or `%gpu reset` gives that back."
 
 
 class Jax(Framework):
@@ -25,7 +27,12 @@ class Jax(Framework):
         for device in started["cuda"].local_devices() if "cuda" in started else []:
             if device.local_hardware_id == ordinal and (figures := device.memory_stats()):
                 in_use, taken = figures["bytes_in_use"], figures.get("pool_bytes")
-                return Pool(self.name, in_use, None if taken is None else taken - in_use, ADVICE)
+                grows = os.environ.get("XLA_PYTHON_CLIENT_PREALLOCATE", "").lower() in ("false", "0")
+                spare, advice = (
+                    None if taken is None else taken - in_use,
+                    ADVICE_WHEN_GROWING if grows else ADVICE,
+                )
+                return Pool(self.name, in_use, spare, advice, figures.get("bytes_limit"))
         return None
 
     def knows(self, kind: type) -> bool:

@@ -17,5 +17,7 @@ def start(ordinal, taken_mib, in_use_mib):
 
 config = SimpleNamespace(
     get_logical_device_configuration=lambda _: None,
-    experimental=SimpleNamespace(get_memory_info=lambda name: {"current": in_use[name]}),
+    experimental=SimpleNamespace(
+        get_memory_growth=lambda _: False, get_memory_info=lambda name: {"current": in_use[name]}
+    ),
 )
