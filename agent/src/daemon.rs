@@ -16,7 +16,7 @@ use janitor_proto::private_file;
 use janitor_proto::token::Token;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, atomic::AtomicBool};
+use std::sync::Arc;
 use std::{future::pending, time::Duration};
 use tokio_stream::{StreamExt, wrappers::UnixListenerStream};
 
@@ -96,8 +96,9 @@ pub async fn run(config: Config, arguments: Run) -> Result<()> {
         observer,
         executor,
         records,
+        contact,
     } = &parts;
-    let (is_connected, started_ms) = (Arc::new(AtomicBool::new(false)), view::uptime_ms());
+    let started_ms = view::uptime_ms();
     let is_scanning = || {
         view::uptime_ms().saturating_sub(observer.latest().report.uptime_ms.max(started_ms))
             < STUCK_AFTER_MS
@@ -106,8 +107,8 @@ pub async fn run(config: Config, arguments: Run) -> Result<()> {
         executor.recover().await?;
         tokio::select! {
             ended = socket::serve(parts.local(name.clone()), UnixListenerStream::new(listener)) => ended,
-            ended = report(&name, token, &arguments.controller, &config, &state, &parts, &is_connected) => ended,
-            ended = metrics::serve(scraped, observer.clone(), spool, is_connected.clone()) => ended,
+            ended = report(&name, token, &arguments.controller, &config, &state, &parts) => ended,
+            ended = metrics::serve(scraped, observer.clone(), spool, contact.clone()) => ended,
             never = executor.tend_parked(&name) => never,
             never = executor.mend_journal() => never,
             () = stop => Ok(()),
@@ -143,7 +144,6 @@ async fn report(
     config: &Config,
     state: &StateDir,
     parts: &Parts,
-    is_connected: &AtomicBool,
 ) -> Result<()> {
     let Some(spool) = &parts.records.spool else {
         tracing::info!(
@@ -166,7 +166,7 @@ async fn report(
             restraints: &parts.records.restraints,
             executor: &parts.executor,
             spool,
-            is_connected,
+            contact: &parts.contact,
         }
         .run(token.is_some())
         .await;

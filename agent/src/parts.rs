@@ -5,6 +5,7 @@ use crate::act::register::Register;
 use crate::act::restraints::Restraints;
 use crate::config::Config;
 use crate::host::state::StateDir;
+use crate::link::contact::Contact;
 use crate::link::spool::Spool;
 use crate::serve::Local;
 use crate::watch::observer::Observer;
@@ -28,6 +29,7 @@ pub struct Parts {
     pub records: Arc<Records>,
     pub observer: Observer,
     pub executor: Executor,
+    pub contact: Arc<Contact>,
 }
 
 /// What the agent has on record, and the observer must know.
@@ -73,6 +75,7 @@ impl Parts {
                 records,
                 observer,
                 executor,
+                contact: Arc::default(),
             },
             has_died,
         ))
@@ -85,6 +88,7 @@ impl Parts {
             self.executor.clone(),
             self.records.restraints.clone(),
             self.records.spool.clone(),
+            self.contact.clone(),
         )
     }
 }

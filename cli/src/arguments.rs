@@ -8,6 +8,8 @@ use janitor_program::manual::Manual;
 const EXAMPLES: &str = "\
 Examples:
   janitorctl --local ps                 who holds this machine's GPUs
+  janitorctl free --memory 40GiB        where a job would fit
+  janitorctl run -- python train.py     run a job that cannot leak
   janitorctl explain node7 --gpu 0      why that memory is not free
   janitorctl reclaim node7 --gpu 0      show a plan, ask, and kill the orphans
   janitorctl unpin node7 --gpu 0        get the same memory back without a kill
@@ -30,8 +32,12 @@ enum Command {
     Nodes(Format),
     /// List the groups that hold GPUs, with their verdicts
     Ps(ps::Arguments),
-    /// Show this machine's GPU memory at once, one line a GPU
+    /// Show a machine's GPU memory at once, one line a GPU
     Gauge(gauge::Arguments),
+    /// Find GPUs with room for a job, best first
+    Free(free::Arguments),
+    /// Run a job here, and clean up whatever it leaves on the GPUs
+    Run(run::Arguments),
     /// Say why memory is not free, and what to run next
     Explain(explain::Arguments),
     /// Kill orphans to get their memory back
@@ -82,6 +88,12 @@ enum Command {
     Check(check::Arguments),
     /// Reclaim all that a Slurm job has left on this machine. It fails only if memory stays held
     Epilog(epilog::Arguments),
+    /// Start the command of the `run` that started this, and clean up after it
+    #[command(hide = true)]
+    JobKeeper { descriptor: u16 },
+    /// Tell the `run` that started this which signals its process group has had
+    #[command(hide = true)]
+    JobEar,
     #[command(flatten)]
     Manual(Manual),
 }
@@ -128,6 +140,10 @@ impl Arguments {
             Command::User(command) => user::run(place, command).await,
             Command::Login(arguments) => login::run(place, arguments).await,
             Command::Gauge(arguments) => gauge::run(place, arguments).await,
+            Command::Free(arguments) => free::run(place, arguments).await,
+            Command::Run(arguments) => run::run(place, arguments).await,
+            Command::JobKeeper { descriptor } => run::keeper::serve(descriptor.into()).await,
+            Command::JobEar => run::ear::serve(),
             Command::Order(arguments) => order::run(place, arguments).await,
             Command::Usage(arguments) => usage::run(place, arguments).await,
             Command::Web(arguments) => web::run(place, arguments).await,

@@ -5,6 +5,7 @@ use anyhow::{Context, Result, anyhow};
 use clap::Args;
 use futures_util::{Stream, StreamExt, TryStreamExt};
 use hyper_util::rt::TokioIo;
+use janitor_domain::access::Role;
 use janitor_domain::report::Node;
 use janitor_proto::credentials::{Credentials, parse_address};
 use janitor_proto::v1::control_client::ControlClient;
@@ -14,7 +15,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use tonic::transport::{Channel, Endpoint};
 
-#[derive(Args, Clone)]
+#[derive(Args, Clone, serde::Serialize, serde::Deserialize)]
 #[command(next_help_heading = "Where")]
 pub struct Place {
     /// The controller's address and your certificate [default: credentials.toml or admin.toml in ~/.config/gpu-janitor]
@@ -82,6 +83,37 @@ impl Place {
         self.local || self.config().is_none() && self.controller.is_empty()
     }
 
+    /// `--local` was given.
+    pub fn is_only_local(&self) -> bool {
+        self.local
+    }
+
+    /// The caller has no certificate, and has not asked for this machine alone.
+    pub fn may_relay(&self) -> bool {
+        self.is_local() && !self.local
+    }
+
+    /// Has this machine's agent add the other nodes, if the controller lets it.
+    pub fn with_fleet(&self, request: v1::ListRequest) -> v1::ListRequest {
+        v1::ListRequest {
+            with_fleet: self.may_relay(),
+            ..request
+        }
+    }
+
+    pub fn dev_root(&self) -> &Path {
+        self.dev_root.as_deref().unwrap_or(Path::new("/dev"))
+    }
+
+    /// `None` if the controller is too old to say.
+    pub async fn role(&self) -> Result<Option<Role>> {
+        match self.access().await?.who_am_i(v1::WhoAmIRequest {}).await {
+            Ok(answer) => Ok(Some(Role::from_wire(answer.into_inner().role)?)),
+            // Whatever is wrong, the command's own call will say it better.
+            Err(_) => Ok(None),
+        }
+    }
+
     /// The start of a command that acts on this node, to print as advice.
     pub fn command_for(&self, verb: &str, node: &str) -> String {
         if self.is_local() {
@@ -127,30 +159,32 @@ impl Place {
         Ok(channel)
     }
 
-    pub async fn agent(&self) -> Result<Channel> {
-        let running = match (&self.socket, &self.dev_root) {
+    fn running_agents_socket(&self) -> Result<Option<UnixStream>> {
+        Ok(match (&self.socket, &self.dev_root) {
             (Some(path), _) => Some(
                 UnixStream::connect(path)
                     .with_context(|| format!("no agent answers on {}", path.display()))?,
             ),
             (None, Some(root)) if root != Path::new("/dev") => None,
             (None, _) => UnixStream::connect(janitor_proto::AGENT_SOCKET).ok(),
-        };
-        let stream = running.map_or_else(|| self.start_private_agent(), Ok)?;
-        stream.set_nonblocking(true)?;
-        let mut stream = Some(tokio::net::UnixStream::from_std(stream)?);
-        let once = tower::service_fn(move |_| {
-            std::future::ready(
-                stream
-                    .take()
-                    .map(TokioIo::new)
-                    .ok_or_else(|| std::io::Error::other("the agent has gone")),
-            )
-        });
-        let endpoint = Endpoint::from_static("http://agent")
-            .http2_keep_alive_interval(std::time::Duration::from_secs(4))
-            .keep_alive_timeout(std::time::Duration::from_secs(10));
-        Ok(endpoint.connect_with_connector(once).await?)
+        })
+    }
+
+    pub async fn agent(&self) -> Result<Channel> {
+        let running = self.running_agents_socket()?;
+        over(running.map_or_else(|| self.start_private_agent(), Ok)?).await
+    }
+
+    pub async fn running_agent(&self) -> Result<Option<ControlClient<Channel>>> {
+        match self.running_agents_socket()? {
+            Some(stream) => Ok(Some(control_client(over(stream).await?))),
+            None => Ok(None),
+        }
+    }
+
+    /// An agent of our own, even if one is running.
+    pub async fn private_control(&self) -> Result<ControlClient<Channel>> {
+        Ok(control_client(over(self.start_private_agent()?).await?))
     }
 
     /// It ends when we hang up. In a process group of its own, so that Ctrl-C cannot cut an order short.
@@ -182,7 +216,7 @@ impl Place {
         } else {
             self.controller().await?
         };
-        Ok(ControlClient::new(channel).max_decoding_message_size(MOST_MESSAGE_BYTES))
+        Ok(control_client(channel))
     }
 
     pub async fn policy(&self) -> Result<v1::policy_client::PolicyClient<Channel>> {
@@ -190,6 +224,18 @@ impl Place {
             v1::policy_client::PolicyClient::new(self.controller().await?)
                 .max_decoding_message_size(MOST_MESSAGE_BYTES),
         )
+    }
+
+    /// This machine's agent, if one runs and the caller has no certificate of their own.
+    pub async fn relay(&self) -> Result<Option<v1::owner_client::OwnerClient<Channel>>> {
+        if !self.may_relay() {
+            return Ok(None);
+        }
+        let Some(stream) = self.running_agents_socket()? else {
+            return Ok(None);
+        };
+        let client = v1::owner_client::OwnerClient::new(over(stream).await?);
+        Ok(Some(client.max_decoding_message_size(MOST_MESSAGE_BYTES)))
     }
 
     /// Always this machine's agent, whatever the config.
@@ -217,6 +263,50 @@ impl Place {
             .try_collect()
             .await
     }
+}
+
+async fn over(stream: UnixStream) -> Result<Channel> {
+    stream.set_nonblocking(true)?;
+    let mut stream = Some(tokio::net::UnixStream::from_std(stream)?);
+    let once = tower::service_fn(move |_| {
+        std::future::ready(
+            stream
+                .take()
+                .map(TokioIo::new)
+                .ok_or_else(|| std::io::Error::other("the agent has gone")),
+        )
+    });
+    let endpoint = Endpoint::from_static("http://agent")
+        .http2_keep_alive_interval(std::time::Duration::from_secs(4))
+        .keep_alive_timeout(std::time::Duration::from_secs(10));
+    Ok(endpoint.connect_with_connector(once).await?)
+}
+
+fn control_client(channel: Channel) -> ControlClient<Channel> {
+    ControlClient::new(channel).max_decoding_message_size(MOST_MESSAGE_BYTES)
+}
+
+/// Turns an agent's "I cannot ask the controller for you" into advice.
+pub fn needs_certificate(status: tonic::Status) -> anyhow::Error {
+    let why = match status.code() {
+        tonic::Code::FailedPrecondition => status.message(),
+        tonic::Code::Unimplemented => "this machine's agent is too old to ask for you",
+        _ => return status.into(),
+    };
+    let advice = "run `janitorctl login`, or give --config with its admin.toml";
+    BadUsage(format!(
+        "this command needs a controller, and {why}: {advice}"
+    ))
+    .into()
+}
+
+/// For a request that is about one node.
+pub async fn only_node(
+    control: &mut ControlClient<Channel>,
+    request: v1::ListRequest,
+) -> Result<Node> {
+    let node = list(control, request).await?.try_next().await?;
+    node.context("the node gave no report")
 }
 
 /// The named nodes, which look again first, or all as they last reported.

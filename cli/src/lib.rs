@@ -17,6 +17,7 @@ mod arguments;
 mod commands;
 mod connect;
 mod exit;
+mod host;
 mod show;
 
 pub use arguments::Arguments;

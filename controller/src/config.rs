@@ -22,6 +22,8 @@ pub struct Config {
     /// Where people's browsers reach the web page, if that is through a proxy.
     #[serde(deserialize_with = "some_web_url")]
     pub web_url: Option<reqwest::Url>,
+    /// Whether any user of any node may read a part of the fleet, with no certificate.
+    pub open_to_node_users: bool,
     pub limits: Limits,
 }
 
@@ -105,6 +107,7 @@ impl Default for Config {
             keep_history: Span::hours(400 * 24),
             certificate_lifetime: Span::hours(365 * 24),
             web_url: None,
+            open_to_node_users: false,
             limits: Limits::default(),
         }
     }

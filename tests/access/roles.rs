@@ -16,7 +16,8 @@ fn admitted(call: &str) -> &'static str {
         ("Enrolment", "Renew") => "agent viewer operator admin",
         ("Agent", "Link" | "Identify") => "agent",
         ("Control", "List" | "Watch") | ("History", "Holdings" | "Audit" | "Usage") => PEOPLE,
-        ("Policy", "Show" | "Versions" | "Preview" | "Backtest") | ("Access", "OpenWeb") => PEOPLE,
+        ("Policy", "Show" | "Versions" | "Preview" | "Backtest")
+        | ("Access", "OpenWeb" | "WhoAmI") => PEOPLE,
         ("Control", "MakePlan" | "Approve") => "operator admin",
         ("Policy", "Apply" | "Pause" | "Rearm" | "Label") => "admin",
         ("Access", "CreateToken" | "ListTokens" | "RevokeToken" | "RemoveNodes" | "Grant") => {
@@ -24,7 +25,9 @@ fn admitted(call: &str) -> &'static str {
         }
         ("Access", "AddUser" | "ListUsers" | "RevokeUser") => "admin",
         // Only an agent's socket serves these.
-        ("Owner", "Mine" | "Keep") => "",
+        ("Owner", "Mine" | "Keep" | "Usage" | "ShowPolicy") => "",
+        // Only with `open_to_node_users`.
+        ("Relay", "List" | "Losses" | "Usage" | "ShowPolicy") => "agent",
         _ => panic!("say here who may call {call}"),
     }
 }
@@ -66,7 +69,7 @@ async fn gets_through(channel: &Channel, call: &str) -> bool {
 
 #[tokio::test]
 async fn every_call_admits_its_roles_and_no_other() {
-    let controller = Controller::start();
+    let controller = Controller::configured("open_to_node_users = true");
     let mut callers = vec![
         ("none", wire::stranger(&controller).await),
         (

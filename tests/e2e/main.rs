@@ -12,6 +12,7 @@ mod mail;
 mod owners;
 mod parking;
 mod policy;
+mod researchers;
 mod reset;
 mod scheduler;
 mod shapes;

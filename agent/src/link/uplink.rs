@@ -1,5 +1,6 @@
 //! The task that dials the controller: events and heartbeats go up, orders come down.
 
+use super::contact::Contact;
 use super::enrol::CREDENTIALS_FILE;
 use super::spool::Spool;
 use crate::act::executor::Executor;
@@ -17,7 +18,6 @@ use janitor_proto::v1::downward::Kind as Down;
 use janitor_proto::v1::upward::Kind as Up;
 use janitor_proto::{Wire, backoff, credentials, v1};
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::{convert::Infallible, sync::Arc, time::Duration};
 use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
@@ -39,7 +39,7 @@ pub struct Uplink<'a> {
     pub restraints: &'a Restraints,
     pub executor: &'a Executor,
     pub spool: &'a Spool,
-    pub is_connected: &'a AtomicBool,
+    pub contact: &'a Contact,
 }
 
 /// The controller no longer takes this node's certificate.
@@ -64,7 +64,7 @@ impl Uplink<'_> {
         for attempt in 0.. {
             let started = Instant::now();
             let Err(error) = self.link(attempt, &instance).await;
-            self.is_connected.store(false, Relaxed);
+            self.contact.set_credentials(None);
             if has_new_token && error.is::<Rejected>() {
                 return;
             }
@@ -76,7 +76,7 @@ impl Uplink<'_> {
     }
 
     /// Each attempt begins at the next address, since one may answer and yet not serve.
-    async fn dial(&self, attempt: usize) -> Result<Channel> {
+    fn addresses_in_turn(&self, attempt: usize) -> Vec<String> {
         let mut addresses = if self.addresses.is_empty() {
             &self.credentials.addresses
         } else {
@@ -85,7 +85,14 @@ impl Uplink<'_> {
         .to_vec();
         let first = attempt % addresses.len().max(1);
         addresses.rotate_left(first);
-        let dialled = self.credentials.dial_at(addresses).await;
+        addresses
+    }
+
+    async fn dial(&self, attempt: usize) -> Result<Channel> {
+        let dialled = self
+            .credentials
+            .dial_at(self.addresses_in_turn(attempt))
+            .await;
         dialled.map_err(|error| {
             if error.wrong_pin {
                 Rejected(error.to_string()).into()
@@ -129,7 +136,10 @@ impl Uplink<'_> {
             anyhow::bail!("the controller did not greet us")
         };
         tracing::info!("connected to the controller");
-        self.is_connected.store(true, Relaxed);
+        self.contact.set_credentials(Some(Credentials {
+            addresses: self.addresses_in_turn(attempt),
+            ..self.credentials.clone()
+        }));
         self.spool.acknowledge(cursor);
         self.converse(link, downward, channel).await
     }
@@ -164,6 +174,7 @@ impl Uplink<'_> {
                     Some(Down::Terms(terms)) => self.restraints.set_terms(Wire::from_wire(terms)?),
                     Some(Down::Message(message)) => tell(self.dev_root, message, link.upward.clone()),
                     Some(Down::Addresses(told)) => warn(self.learn(told.addresses)),
+                    Some(Down::ForUsers(told)) => self.contact.learn(told.is_open, Wire::from_wire(told.countdowns).unwrap_or_default()),
                     None => {}
                 },
                 () = spool.grown.notified() => link.flush(spool).await?,
@@ -214,6 +225,11 @@ impl Uplink<'_> {
     }
 
     fn save(&self) -> Result<()> {
+        let in_use = self.contact.credentials().map(|it| Credentials {
+            addresses: it.addresses,
+            ..self.credentials.clone()
+        });
+        self.contact.set_credentials(in_use);
         self.credentials.save(&self.state.path(CREDENTIALS_FILE))
     }
 }

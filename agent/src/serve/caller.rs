@@ -3,8 +3,6 @@
 use janitor_domain::report::{Group, Node};
 use std::time::Duration;
 
-const HIDDEN: &str = "(another user's)";
-
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Caller {
     pub uid: u32,
@@ -44,14 +42,7 @@ impl Caller {
 
     pub fn redact_group(self, group: &mut Group) {
         if self.barred_from(group).is_some() {
-            group.command = HIDDEN.to_owned();
-            for member in group
-                .processes
-                .iter_mut()
-                .filter(|member| member.uid != Some(self.uid))
-            {
-                member.command = HIDDEN.to_owned();
-            }
+            group.hide_commands(|member| member.uid == Some(self.uid));
         }
     }
 }

@@ -10,6 +10,7 @@ use janitor_domain::act::plan::{NodePlan, Plan};
 use janitor_domain::judge::{FULL_WINDOW_MS, SHORTEST_WINDOW_MS};
 use janitor_domain::report::capability::Capabilities;
 use janitor_domain::report::{Node, Verdict, bounds};
+use janitor_domain::text::OTHERS_NOT_SHOWN;
 use janitor_domain::text::units::Span;
 use janitor_proto::{Stream, Wire, secret, v1};
 
@@ -49,13 +50,14 @@ impl Local {
                 self.name
             )));
         }
-        let report = bounds::bound(
+        let mut report = bounds::bound(
             self.observer
                 .measured(depth, window_ms)
                 .await
                 .report
                 .clone(),
         );
+        report.show_pending(&self.contact.countdowns(), report.at);
         Ok(Node {
             name: self.name.clone(),
             online: true,
@@ -65,6 +67,42 @@ impl Local {
             report,
             ..Node::default()
         })
+    }
+
+    /// This node, unless the request leaves it out.
+    async fn listed(
+        &self,
+        caller: Caller,
+        request: v1::ListRequest,
+    ) -> Result<Option<Node>, Status> {
+        let (depth, window_ms) = match (request.at_once, request.fresh) {
+            (true, _) => (Depth::Glance, 0),
+            (_, true) => (Depth::Quick, SHORTEST_WINDOW_MS),
+            _ => (Depth::Routine, SHORTEST_WINDOW_MS),
+        };
+        let mut node = self
+            .node(&Vec::from_wire(request.nodes)?, depth, window_ms)
+            .await?;
+        let verdicts = Vec::<Verdict>::from_wire(request.verdicts)?;
+        node.report
+            .groups
+            .retain(|group| verdicts.is_empty() || verdicts.contains(&group.verdict));
+        caller.redact(&mut node);
+        Ok(Some(node).filter(|node| !request.skip_empty || !node.report.groups.is_empty()))
+    }
+
+    async fn other_nodes(
+        &self,
+        caller: Caller,
+        request: v1::ListRequest,
+    ) -> Result<Stream<v1::Node>, Status> {
+        let (user, mut relay) = (caller.user().await, self.relay().await?);
+        let request = v1::RelayedList {
+            user,
+            request: Some(request),
+        };
+        let nodes = relay.client.list(request).await?.into_inner();
+        Ok(relay.pass_on(nodes))
     }
 }
 
@@ -86,28 +124,36 @@ impl v1::control_server::Control for Local {
         request: Request<v1::ListRequest>,
     ) -> Result<Response<Self::ListStream>, Status> {
         let caller = self.admit(&request)?;
-        let v1::ListRequest {
-            nodes,
-            fresh,
-            verdicts,
-            skip_empty,
-            at_once,
-        } = request.into_inner();
-        let (depth, window_ms) = match (at_once, fresh) {
-            (true, _) => (Depth::Glance, 0),
-            (_, true) => (Depth::Quick, SHORTEST_WINDOW_MS),
-            _ => (Depth::Routine, SHORTEST_WINDOW_MS),
+        let mut request = request.into_inner();
+        let asks_only_this = request.nodes == [self.name.as_str()];
+        let with_fleet = request.with_fleet && self.contact.is_open_to_users() && !asks_only_this;
+        let others = match with_fleet {
+            true => Some(self.other_nodes(caller, request.clone()).await),
+            false => None,
         };
-        let mut node = self.node(&Vec::from_wire(nodes)?, depth, window_ms).await?;
-        let verdicts = Vec::<Verdict>::from_wire(verdicts)?;
-        node.report
-            .groups
-            .retain(|group| verdicts.is_empty() || verdicts.contains(&group.verdict));
-        caller.redact(&mut node);
-        let node = Some(node).filter(|node| !skip_empty || !node.report.groups.is_empty());
-        Ok(Response::new(Box::pin(tokio_stream::iter(
-            node.map(|node| Ok(node.into_wire())),
-        ))))
+        let (others, failure) = match others.transpose() {
+            Ok(others) => (others, None),
+            Err(status) if request.nodes.is_empty() => (None, Some(status)),
+            Err(status) => return Err(status),
+        };
+        let is_asked = request.nodes.is_empty() || request.nodes.contains(&self.name);
+        if with_fleet {
+            request.nodes.clear();
+        }
+        let mut own = match is_asked || !with_fleet {
+            true => self.listed(caller, request).await?,
+            false => None,
+        };
+        if let (Some(own), Some(status)) = (&mut own, failure) {
+            own.report
+                .problems
+                .push(format!("{OTHERS_NOT_SHOWN}: {}", status.message()));
+        }
+        let own = tokio_stream::iter(own.map(|node| Ok(node.into_wire())));
+        Ok(Response::new(match others {
+            Some(others) => Box::pin(own.chain(others)),
+            None => Box::pin(own),
+        }))
     }
 
     async fn make_plan(

@@ -1,6 +1,7 @@
 //! This node's Prometheus metrics, for sites that want figures for each GPU.
 
 use crate::host::view;
+use crate::link::contact::Contact;
 use crate::link::spool::Spool;
 use crate::watch::observer::Observer;
 use anyhow::{Context, Result};
@@ -8,7 +9,6 @@ use axum::{Router, http::header, routing::get};
 use janitor_domain::report::Verdict;
 use janitor_program::metrics::{CONTENT_TYPE, Scrape, label};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use tokio::net::TcpListener;
 
 pub async fn listen(address: Option<&str>) -> Result<Option<TcpListener>> {
@@ -26,7 +26,7 @@ pub async fn serve(
     listener: Option<TcpListener>,
     observer: Observer,
     spool: Option<Arc<Spool>>,
-    is_connected: Arc<AtomicBool>,
+    contact: Arc<Contact>,
 ) -> Result<()> {
     let Some(listener) = listener else {
         return std::future::pending().await;
@@ -34,7 +34,7 @@ pub async fn serve(
     let answer = async move || {
         (
             [(header::CONTENT_TYPE, CONTENT_TYPE)],
-            scrape(&observer, spool.as_deref(), is_connected.load(Relaxed)),
+            scrape(&observer, spool.as_deref(), contact.is_connected()),
         )
     };
     Ok(axum::serve(listener, Router::new().route("/metrics", get(answer))).await?)

@@ -6,10 +6,12 @@ mod control;
 mod limits;
 pub mod metrics;
 mod owner;
+mod relay;
 pub mod socket;
 
 use crate::act::executor::Executor;
 use crate::act::restraints::Restraints;
+use crate::link::contact::Contact;
 use crate::link::spool::Spool;
 use crate::watch::EventLog;
 use crate::watch::observer::Observer;
@@ -23,6 +25,8 @@ pub struct Local {
     executor: Executor,
     restraints: Arc<Restraints>,
     spool: Option<Arc<Spool>>,
+    contact: Arc<Contact>,
+    relay_turns: Arc<tokio::sync::Semaphore>,
     limiter: limits::Limiter,
     plans: tokio::sync::Mutex<control::Plans>,
 }
@@ -34,6 +38,7 @@ impl Local {
         executor: Executor,
         restraints: Arc<Restraints>,
         spool: Option<Arc<Spool>>,
+        contact: Arc<Contact>,
     ) -> Self {
         Self {
             name,
@@ -41,6 +46,8 @@ impl Local {
             executor,
             restraints,
             spool,
+            contact,
+            relay_turns: Arc::new(tokio::sync::Semaphore::new(relay::MOST_AT_ONCE)),
             limiter: Default::default(),
             plans: Default::default(),
         }

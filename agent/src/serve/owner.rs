@@ -7,13 +7,31 @@ use janitor_domain::record::event::AuditNote;
 use janitor_domain::record::history::{AuditAction, Loss};
 use janitor_domain::report::{Group, Keep};
 use janitor_domain::text;
+use janitor_domain::text::OTHERS_NOT_SHOWN;
 use janitor_domain::text::units::Span;
 use janitor_proto::{Wire, v1};
 use jiff::Timestamp;
 use tonic::{Request, Response, Status};
 
+impl Local {
+    async fn losses_elsewhere(
+        &self,
+        user: String,
+        request: v1::MineRequest,
+    ) -> Result<Vec<Loss>, Status> {
+        let request = v1::RelayedLosses {
+            user,
+            request: Some(request),
+        };
+        let answer = self.relay().await?.client.losses(request).await?;
+        Ok(Vec::from_wire(answer.into_inner().losses)?)
+    }
+}
+
 #[tonic::async_trait]
 impl v1::owner_server::Owner for Local {
+    type UsageStream = janitor_proto::Stream<v1::UsageResponse>;
+
     async fn mine(
         &self,
         request: Request<v1::MineRequest>,
@@ -33,27 +51,57 @@ impl v1::owner_server::Owner for Local {
         };
         let mut losses = Vec::new();
         for entry in entries.into_iter().filter(|entry| Some(entry.at) >= since) {
-            let was_lost = |group: &Group| {
-                is_mine(group)
-                    && entry
-                        .outcome
-                        .as_ref()
-                        .is_some_and(|outcome| outcome.ended(group))
-            };
-            for mut group in entry.order.targets.into_iter().filter(was_lost) {
-                caller.redact_group(&mut group);
-                losses.push(Loss {
-                    at: entry.at,
-                    by: entry.order.by.clone(),
-                    reason: entry.order.reason.clone(),
-                    group,
-                });
+            if let Some(outcome) = &entry.outcome {
+                losses.extend(Loss::of_order(entry.order, outcome, entry.at));
+            }
+        }
+        losses.retain(|loss| is_mine(&loss.group));
+        losses
+            .iter_mut()
+            .for_each(|loss| caller.redact_group(&mut loss.group));
+
+        let mut has_fleet = false;
+        if request.get_ref().with_fleet && since.is_some() && self.contact.is_open_to_users() {
+            match self.losses_elsewhere(user, request.into_inner()).await {
+                Ok(elsewhere) => {
+                    losses.extend(elsewhere);
+                    losses.sort_by_key(|loss| loss.at);
+                    has_fleet = true;
+                }
+                Err(status) => node
+                    .report
+                    .problems
+                    .push(format!("{OTHERS_NOT_SHOWN}: {}", status.message())),
             }
         }
         Ok(Response::new(v1::MineResponse {
             node: node.into_wire(),
             losses: losses.into_wire(),
+            has_fleet,
         }))
+    }
+
+    async fn usage(
+        &self,
+        request: Request<v1::UsageRequest>,
+    ) -> Result<Response<Self::UsageStream>, Status> {
+        let (user, mut relay) = (self.admit(&request)?.user().await, self.relay().await?);
+        let request = v1::RelayedUsage {
+            user,
+            request: Some(request.into_inner()),
+        };
+        let parts = relay.client.usage(request).await?.into_inner();
+        Ok(Response::new(relay.pass_on(parts)))
+    }
+
+    async fn show_policy(
+        &self,
+        request: Request<v1::ShowRequest>,
+    ) -> Result<Response<v1::ShowResponse>, Status> {
+        self.admit(&request)?;
+        let mut relay = self.relay().await?;
+        let shown = relay.client.show_policy(request.into_inner()).await?;
+        Ok(Response::new(shown.into_inner()))
     }
 
     async fn keep(

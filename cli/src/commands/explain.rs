@@ -35,6 +35,7 @@ pub async fn run(place: &Place, arguments: Arguments) -> Result<Exit> {
     let node = place
         .nodes(v1::ListRequest {
             fresh: true,
+            with_fleet: arguments.node.is_some() && place.may_relay(),
             ..named(arguments.node.into_iter().collect())
         })
         .await?
@@ -178,6 +179,9 @@ fn describe(place: &Place, node: &Node, group: &Group) {
         .evidence
         .iter()
         .for_each(|sentence| say!("  {sentence}"));
+    show::prospect(group)
+        .iter()
+        .for_each(|it| say!("  it {it}"));
     aligned(tree(group))
         .iter()
         .for_each(|line| say!("    {line}"));
@@ -187,7 +191,12 @@ fn describe(place: &Place, node: &Node, group: &Group) {
             place.command_for("unpin", &node.name)
         );
     }
-    say!("  {}\n", next_step(place, node, group));
+    let there = if node.is_relayed {
+        format!(" (run it on {})", node.name)
+    } else {
+        String::new()
+    };
+    say!("  {}{there}\n", next_step(place, node, group));
 }
 
 fn tree(group: &Group) -> Vec<[String; 4]> {

@@ -12,7 +12,9 @@ use janitor_domain::act::request::Request;
 use janitor_domain::report::Group;
 use janitor_domain::text::units::size_or_unknown;
 
-pub async fn run(place: &Place, request: Request, consent: Consent) -> Result<Exit> {
+pub async fn run(place: &Place, mut request: Request, consent: Consent) -> Result<Exit> {
+    request.check().map_err(crate::exit::BadUsage)?;
+    let place = &super::own_jobs::route(place, &mut request).await?;
     let (action, may_offer) = (request.action, request.action.reclaims() && !request.unpin);
     let (control, plan) = orders::make_plan(place, request).await?;
     if !consent.json {

@@ -5,6 +5,7 @@ use crate::show::list::{Cell, Format};
 use janitor_domain::act::advice;
 use janitor_domain::record::history::Loss;
 use janitor_domain::report::{Node, Verdict};
+use janitor_domain::text::OTHERS_NOT_SHOWN;
 use janitor_domain::text::moment::Period;
 use janitor_proto::{Wire, v1};
 
@@ -23,21 +24,35 @@ pub async fn run(place: &Place, Arguments { since, format }: Arguments) -> anyho
         .await?
         .mine(v1::MineRequest {
             since: since.map(|period| period.from).into_wire(),
+            with_fleet: !place.is_only_local(),
         })
         .await?
         .into_inner();
+    let node = Node::from_wire(mine.node)?;
     if since.is_some() {
-        print_losses(&Vec::from_wire(mine.losses)?, format)?;
+        print_losses(&Vec::from_wire(mine.losses)?, mine.has_fleet, format)?;
+        let problems = node.report.problems.iter();
+        problems
+            .filter(|it| it.starts_with(OTHERS_NOT_SHOWN))
+            .for_each(|it| remark!("{it}"));
         return Ok(Exit::Done);
     }
-    let node = Node::from_wire(mine.node)?;
     super::ps::print(std::slice::from_ref(&node), format)?;
     show::caveats(&node);
     for group in &node.report.groups {
         let pid = group.pids().next().unwrap_or_default();
-        if let Some(keep) = &group.keep {
-            remark!("pid {pid} is kept until {}", show::time(keep.until));
-        } else if let Some((words, flags)) = advice::unpin_offer(&node.report, group) {
+        if let Some(prospect) = show::prospect(group) {
+            let remedy = if group.keep.is_none() {
+                format!("; `janitorctl keep {pid}` stops that")
+            } else {
+                String::new()
+            };
+            remark!("pid {pid} {prospect}{remedy}");
+        }
+        if group.keep.is_some() {
+            continue;
+        }
+        if let Some((words, flags)) = advice::unpin_offer(&node.report, group) {
             remark!(
                 "pid {pid} pins a dead job's memory; {words}: `janitorctl --local unpin {flags}`"
             );
@@ -50,37 +65,48 @@ pub async fn run(place: &Place, Arguments { since, format }: Arguments) -> anyho
     Ok(Exit::Done)
 }
 
-fn print_losses(losses: &[Loss], format: Format) -> anyhow::Result<()> {
-    let row = |Loss {
-                   at,
-                   by,
-                   reason,
-                   group,
-               }: &Loss| {
-        [
-            Cell::Time(Some(*at)),
-            Cell::of(by),
-            Cell::Long(reason.clone(), 60),
-            Cell::of(group.verdict),
-            Cell::Bytes(group.bytes()),
-            Cell::many(group.pids(), " ", 20),
-            Cell::Long(group.command.clone(), 40),
-            Cell::maybe(group.evidence.first()),
-        ]
-    };
-    format.print(
-        "losses",
-        losses,
-        [
-            "at",
-            "by",
-            "reason",
-            "verdict",
-            "memory_bytes",
-            "pids",
-            "command",
-            "evidence",
-        ],
-        losses.iter().map(row),
-    )
+/// A released CSV keeps its columns, so only a list of the whole fleet has one for the node.
+fn print_losses(losses: &[Loss], has_fleet: bool, format: Format) -> anyhow::Result<()> {
+    let columns = [
+        "at",
+        "by",
+        "reason",
+        "verdict",
+        "memory_bytes",
+        "pids",
+        "command",
+        "evidence",
+    ];
+    if !has_fleet {
+        return format.print("losses", losses, columns, losses.iter().map(row));
+    }
+    let rows = losses
+        .iter()
+        .map(|loss| with_last(row(loss), Cell::of(&loss.node)));
+    format.print("losses", losses, with_last(columns, "node"), rows)
+}
+
+fn with_last<T>([a, b, c, d, e, f, g, h]: [T; 8], last: T) -> [T; 9] {
+    [a, b, c, d, e, f, g, h, last]
+}
+
+fn row(
+    Loss {
+        at,
+        by,
+        reason,
+        group,
+        ..
+    }: &Loss,
+) -> [Cell; 8] {
+    [
+        Cell::Time(Some(*at)),
+        Cell::of(by),
+        Cell::Long(reason.clone(), 60),
+        Cell::of(group.verdict),
+        Cell::Bytes(group.bytes()),
+        Cell::many(group.pids(), " ", 20),
+        Cell::Long(group.command.clone(), 40),
+        Cell::maybe(group.evidence.first()),
+    ]
 }

@@ -86,11 +86,14 @@ pub async fn unpark(
 
 async fn run(
     place: &Place,
-    request: Request,
+    mut request: Request,
     consent: &orders::Consent,
     ask: impl Fn() -> Result<bool>,
 ) -> Result<Exit> {
-    let action = request.action;
+    let (action, place) = (
+        request.action,
+        &super::own_jobs::route(place, &mut request).await?,
+    );
     let (control, plan) = orders::make_plan(
         place,
         Request {

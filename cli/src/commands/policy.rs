@@ -1,4 +1,4 @@
-use crate::connect::Place;
+use crate::connect::{Place, needs_certificate};
 use crate::exit::Exit;
 use crate::show;
 use crate::show::ask::confirm;
@@ -65,7 +65,20 @@ pub async fn run(place: &Place, command: Command) -> Result<Exit> {
     match command {
         Command::Check { file } => say!("{}", read(&file)?.0.summary()),
         Command::Show { version } => {
-            let (version, text, switches) = fetch(&mut place.policy().await?, version).await?;
+            let request = v1::ShowRequest { version };
+            let shown = match place.relay().await? {
+                Some(mut agent) => agent
+                    .show_policy(request)
+                    .await
+                    .map_err(needs_certificate)?,
+                None => place.policy().await?.show(request).await?,
+            };
+            let v1::ShowResponse {
+                version,
+                text,
+                switches,
+            } = shown.into_inner();
+            let version = PolicyVersion::from_wire(version)?;
             show::write(&text);
             remark!(
                 "version {}, by {} at {}",

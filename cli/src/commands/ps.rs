@@ -64,11 +64,11 @@ pub async fn run(
         return super::watch::run(place, nodes, every).await;
     }
     let skip_empty = !verdict.is_empty() && nodes.is_empty() && !place.is_local();
-    let request = v1::ListRequest {
+    let request = place.with_fleet(v1::ListRequest {
         verdicts: verdict.into_wire(),
         skip_empty,
         ..named(nodes)
-    };
+    });
     let mut control = place.control().await?;
     let (mut nodes, mut list) = (
         connect::list(&mut control, request).await?,
@@ -139,6 +139,11 @@ fn rows(node: &Node, for_people: bool) -> impl Iterator<Item = [Cell; 10]> {
                 Cell::of(
                     show::activity(group)
                         + if group.keep.is_some() { ", kept" } else { "" }
+                        + &group
+                            .pending
+                            .as_ref()
+                            .filter(|_| for_people)
+                            .map_or(String::new(), |it| format!(", to be {}", it.fate()))
                         + if group.mps_client { ", MPS" } else { "" },
                 ),
                 Cell::of(if for_people {
@@ -165,10 +170,13 @@ fn advice(place: &Place, node: &Node) -> Vec<String> {
             Size(report.bytes_of(Verdict::Orphan, None)),
             text::count(orphans, "orphan"),
         );
-        format!(
-            "{name}: {bytes} held by {orphans}; see `{}`",
-            place.command_for("reclaim", name)
-        )
+        match node.is_relayed {
+            true => format!("{name}: {bytes} held by {orphans}; see `janitorctl explain {name}`"),
+            false => format!(
+                "{name}: {bytes} held by {orphans}; see `{}`",
+                place.command_for("reclaim", name)
+            ),
+        }
     });
     let unexplained = report
         .gpus
@@ -178,8 +186,23 @@ fn advice(place: &Place, node: &Node) -> Vec<String> {
             let (bytes, index) = (Size(gpu.unexplained_bytes?), gpu.index);
             Some(format!(
                 "{name} GPU {index}: {bytes} is unexplained; see `{} --gpu {index}`",
-                place.command_for("explain", name)
+                if node.is_relayed {
+                    format!("janitorctl explain {name}")
+                } else {
+                    place.command_for("explain", name)
+                }
             ))
         });
-    leak.into_iter().chain(unexplained).collect()
+    let prospects = report.groups.iter().filter_map(|group| {
+        let pids = text::pids(group.pids().take(1));
+        Some(format!(
+            "{name}: {}'s {pids} {}",
+            group.owner,
+            show::prospect(group)?
+        ))
+    });
+    leak.into_iter()
+        .chain(unexplained)
+        .chain(prospects)
+        .collect()
 }

@@ -1,5 +1,5 @@
 use super::pages::{Window, check_order};
-use crate::connect::Place;
+use crate::connect::{Place, needs_certificate};
 use crate::exit::Exit;
 use crate::show;
 use crate::show::list::{Cell, Format};
@@ -61,7 +61,11 @@ pub async fn run(
         since: since.into_wire(),
         until: until.into_wire(),
     };
-    let mut parts = place.history().await?.usage(request).await?.into_inner();
+    let mut parts = match place.relay().await? {
+        Some(mut agent) => agent.usage(request).await.map_err(needs_certificate)?,
+        None => place.history().await?.usage(request).await?,
+    }
+    .into_inner();
     let columns = [
         by.word(),
         "gpu_hours",

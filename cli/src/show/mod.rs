@@ -127,6 +127,33 @@ pub fn caveats_of(
         .collect()
 }
 
+/// What policy is about to do to the group, or that its owner has asked to keep it.
+pub fn prospect(group: &janitor_domain::report::Group) -> Option<String> {
+    if let Some(keep) = &group.keep {
+        let reason = if keep.reason.is_empty() {
+            "no reason was given"
+        } else {
+            &keep.reason
+        };
+        return Some(format!(
+            "is kept until {} by {}: {reason}",
+            time(keep.until),
+            keep.by
+        ));
+    }
+    let pending = group.pending.as_ref()?;
+    let left = match since(Timestamp::now(), pending.deadline) {
+        Span(0..1000) => "any moment now".to_owned(),
+        left => format!("in {left}"),
+    };
+    Some(format!(
+        "will be {} {left} by rule `{}` (deadline {})",
+        pending.fate(),
+        pending.rule,
+        time(pending.deadline)
+    ))
+}
+
 /// With the account that it runs as, if its environment makes a claim that does not fit that.
 pub fn owner(group: &janitor_domain::report::Group) -> String {
     match (&group.unfit_claim, group.processes.first()) {

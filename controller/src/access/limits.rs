@@ -18,6 +18,8 @@ pub struct Limiter {
     open: Connections<IpAddr>,
     pub by_key: DefaultKeyedRateLimiter<Vec<u8>>,
     pub by_node: DefaultKeyedRateLimiter<String>,
+    /// Counted apart, so that a node's users cannot keep it from opening its link.
+    pub by_nodes_users: DefaultKeyedRateLimiter<String>,
     pub by_address: DefaultKeyedRateLimiter<IpAddr>,
     /// The audit log is for ever, so one caller's refusals may fill it only slowly.
     pub audited_refusals: DefaultKeyedRateLimiter<String>,
@@ -58,6 +60,7 @@ impl Limiter {
             open: Connections::default(),
             by_key: RateLimiter::keyed(each_second(limits.calls_per_key.get().into())),
             by_node: RateLimiter::keyed(quota(Duration::from_millis(500), 30)),
+            by_nodes_users: RateLimiter::keyed(quota(Duration::from_millis(200), 100)),
             by_address: RateLimiter::keyed(each_second(limits.calls_per_address.get().into())),
             audited_refusals: RateLimiter::keyed(quota(Duration::from_secs(60), 20)),
             links: Semaphore::new(8),
@@ -74,6 +77,7 @@ impl Limiter {
     pub fn forget_the_idle(&self) {
         self.by_key.retain_recent();
         self.by_node.retain_recent();
+        self.by_nodes_users.retain_recent();
         self.by_address.retain_recent();
         self.audited_refusals.retain_recent();
     }

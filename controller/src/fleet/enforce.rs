@@ -1,7 +1,7 @@
 //! The policy loop. One round reads, decides, and writes its orders, audit entries and notices in one
 //! transaction under a lock, so neither a crash nor a second controller can repeat or lose a step.
 
-use crate::store::{Connection, Pool, audit, nodes, notices, orders, policies};
+use crate::store::{Connection, Pool, audit, countdowns, nodes, notices, orders, policies};
 use anyhow::Result;
 use janitor_domain::act::action::Action;
 use janitor_domain::act::order::{Approval, Order};
@@ -11,10 +11,11 @@ use janitor_domain::policy::Policy;
 use janitor_domain::policy::decide::{Decision, Past, Situation, Step, decide};
 use janitor_domain::record::history::AuditAction;
 use janitor_domain::record::notice::{Kind, Notice};
-use janitor_domain::report::Node;
+use janitor_domain::report::{Group, Node};
 use janitor_domain::text;
 use janitor_domain::text::units::size_or_unknown;
 use jiff::Timestamp;
+use std::collections::BTreeMap;
 
 /// What `decide` needs to know, read at one time.
 pub struct FleetState {
@@ -71,6 +72,21 @@ pub async fn round(pool: &Pool) -> Result<()> {
     {
         take(&mut db, &policy, decision, facts.switches.now).await?;
     }
+    let mut by_node = BTreeMap::<_, Vec<_>>::new();
+    let is_armed = facts.switches.tripped_at.is_none() && !decisions.trips;
+    for decision in decisions
+        .all
+        .iter()
+        .filter(|it| is_armed && it.step != Step::Due)
+    {
+        if let Some(countdown) = decision.countdown() {
+            by_node
+                .entry(&*decision.node.name)
+                .or_default()
+                .push(countdown);
+        }
+    }
+    countdowns::replace(&mut db, by_node).await?;
     if decisions.trips {
         let limits = &policy.limits;
         let why = format!(
@@ -109,7 +125,11 @@ async fn take(
         step,
         ..
     } = decision;
-    let (by, groups) = (format!("rule:{}", rule.name), vec![(*group).clone()]);
+    let target = Group {
+        pending: None,
+        ..(*group).clone()
+    };
+    let (by, groups) = (format!("rule:{}", rule.name), vec![target]);
     let reason = rule.ground(group);
     let mut order = None;
     match step {

@@ -277,6 +277,14 @@ impl v1::access_server::Access for Api {
         Ok(Response::new(v1::RemoveNodesResponse {}))
     }
 
+    async fn who_am_i(&self, request: Request<v1::WhoAmIRequest>) -> Answer<v1::WhoAmIResponse> {
+        let Caller { name, role, .. } = Caller::of(&request)?;
+        Ok(Response::new(v1::WhoAmIResponse {
+            name,
+            role: role.into_wire(),
+        }))
+    }
+
     async fn open_web(&self, request: Request<v1::OpenWebRequest>) -> Answer<v1::OpenWebResponse> {
         let link = logins::add_link(&self.pool, &Caller::of(&request)?.key_digest)
             .await

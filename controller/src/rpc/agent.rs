@@ -15,6 +15,7 @@ use janitor_domain::record::event::{Event, News};
 use janitor_domain::record::history::AuditAction;
 use janitor_domain::record::notice::{Kind, Notice};
 use janitor_domain::report::capability::Capabilities;
+use janitor_domain::report::pending::Countdown;
 use janitor_domain::report::{Node, bounds};
 use janitor_domain::text;
 use janitor_proto::v1::downward::Kind as Down;
@@ -38,6 +39,7 @@ struct Session {
     messages_sent: Vec<i64>,
     /// The policy's version and the labels, from which the terms follow.
     terms_sent: Option<(i32, BTreeMap<String, String>)>,
+    countdowns_sent: Option<Vec<Countdown>>,
     look_sent: i64,
     capabilities: Capabilities,
 }
@@ -137,6 +139,7 @@ impl v1::agent_server::Agent for Api {
             orders_sent: Vec::new(),
             messages_sent: Vec::new(),
             terms_sent: None,
+            countdowns_sent: None,
             look_sent: 0,
             capabilities,
         };
@@ -284,6 +287,7 @@ impl Session {
             look_done,
             labels,
             policy_version,
+            countdowns: sqlx::types::Json(countdowns),
             has_messages,
             has_orders,
         } = waiting
@@ -311,6 +315,13 @@ impl Session {
                     .terms(&node)
                     .into_wire(),
             ));
+        }
+        if self.countdowns_sent.as_ref() != Some(&countdowns) {
+            self.countdowns_sent = Some(countdowns.clone());
+            all.push(Down::ForUsers(v1::ForUsers {
+                is_open: self.api.config.open_to_node_users,
+                countdowns: countdowns.into_wire(),
+            }));
         }
         if has_messages {
             for Delivery {

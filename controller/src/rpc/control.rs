@@ -62,6 +62,51 @@ impl Api {
             .collect())
     }
 
+    pub(super) async fn nodes(
+        &self,
+        caller: Caller,
+        request: v1::ListRequest,
+    ) -> Result<Stream<Node>, Status> {
+        let api = self.clone();
+        let v1::ListRequest {
+            nodes,
+            fresh,
+            verdicts,
+            skip_empty,
+            ..
+        } = request;
+        let verdicts = if verdicts.is_empty() {
+            Verdict::ALL.to_vec()
+        } else {
+            Vec::from_wire(verdicts)?
+        };
+        let mut names = self.names(&Vec::from_wire(nodes)?).await?;
+        if fresh {
+            self.look(&names, false, LOOK_DEADLINE).await?;
+        }
+        if skip_empty {
+            let having: HashSet<_> = nodes::having(&self.pool, &verdicts)
+                .await
+                .map_err(trouble)?
+                .into_iter()
+                .collect();
+            names.retain(|name| having.contains(name));
+        }
+        let pages = stream::iter(names)
+            .chunks(nodes::AT_ONCE)
+            .then(move |names| {
+                let (api, caller, verdicts) = (api.clone(), caller.clone(), verdicts.clone());
+                async move {
+                    caller.is_still_known(&api).await?;
+                    let nodes = nodes::load(&api.pool, &names, &verdicts)
+                        .await
+                        .map_err(trouble)?;
+                    Ok::<_, Status>(stream::iter(nodes).map(Ok))
+                }
+            });
+        Ok(Box::pin(pages.try_flatten()))
+    }
+
     async fn follow(
         &self,
         caller: &Caller,
@@ -133,44 +178,10 @@ impl v1::control_server::Control for Api {
     type WatchStream = Stream<v1::Progress>;
 
     async fn list(&self, request: Request<v1::ListRequest>) -> Answer<Self::ListStream> {
-        let (api, caller) = (self.clone(), Caller::of(&request)?);
-        let v1::ListRequest {
-            nodes,
-            fresh,
-            verdicts,
-            skip_empty,
-            at_once: _,
-        } = request.into_inner();
-        let verdicts = if verdicts.is_empty() {
-            Verdict::ALL.to_vec()
-        } else {
-            Vec::from_wire(verdicts)?
-        };
-        let mut names = self.names(&Vec::from_wire(nodes)?).await?;
-        if fresh {
-            self.look(&names, false, LOOK_DEADLINE).await?;
-        }
-        if skip_empty {
-            let having: HashSet<_> = nodes::having(&self.pool, &verdicts)
-                .await
-                .map_err(trouble)?
-                .into_iter()
-                .collect();
-            names.retain(|name| having.contains(name));
-        }
-        let pages = stream::iter(names)
-            .chunks(nodes::AT_ONCE)
-            .then(move |names| {
-                let (api, caller, verdicts) = (api.clone(), caller.clone(), verdicts.clone());
-                async move {
-                    caller.is_still_known(&api).await?;
-                    let nodes = nodes::load(&api.pool, &names, &verdicts)
-                        .await
-                        .map_err(trouble)?;
-                    Ok::<_, Status>(stream::iter(nodes).map(|node| Ok(node.into_wire())))
-                }
-            });
-        Ok(Response::new(Box::pin(pages.try_flatten())))
+        let nodes = self.nodes(Caller::of(&request)?, request.into_inner());
+        Ok(Response::new(Box::pin(
+            nodes.await?.map_ok(Wire::into_wire),
+        )))
     }
 
     async fn make_plan(

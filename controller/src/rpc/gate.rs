@@ -27,6 +27,8 @@ enum Open {
     ToAnyKey,
     /// A person's role also admits those above it.
     To(Role),
+    /// To an agent that asks for one of its users, if the config allows that.
+    ToNodeUsers,
 }
 
 fn open(path: &str) -> Option<Open> {
@@ -45,10 +47,11 @@ fn open(path: &str) -> Option<Open> {
             | ("Enrolment", "Join") => Open::ToAnyone,
             ("Enrolment", "Renew") => Open::ToAnyKey,
             ("Agent", "Link" | "Identify") => Open::To(Role::Agent),
+            ("Relay", "List" | "Losses" | "Usage" | "ShowPolicy") => Open::ToNodeUsers,
             ("Control", "List" | "Watch")
             | ("History", "Holdings" | "Audit" | "Usage")
             | ("Policy", "Show" | "Versions" | "Preview" | "Backtest")
-            | ("Access", "OpenWeb") => Open::To(Role::Viewer),
+            | ("Access", "OpenWeb" | "WhoAmI") => Open::To(Role::Viewer),
             // Only the key that made a plan can approve it, so `may_plan` covers both.
             ("Control", "MakePlan" | "Approve") => Open::To(Role::Operator),
             ("Policy", "Apply" | "Pause" | "Rearm" | "Label")
@@ -168,12 +171,18 @@ async fn admit(
             .check_key(&connection.get_ref().who)
             .map_err(too_fast)?,
     }
-    let needed = match open(path)
-        .ok_or_else(|| Status::unimplemented("this controller has no such call: is it older?"))?
-    {
+    let open = open(path)
+        .ok_or_else(|| Status::unimplemented("this controller has no such call: is it older?"))?;
+    let needed = match open {
         Open::ToAnyone => return Ok(None),
         Open::ToAnyKey => None,
         Open::To(role) => Some(role),
+        Open::ToNodeUsers if fleet.config.open_to_node_users => Some(Role::Agent),
+        Open::ToNodeUsers => {
+            return Err(Status::unauthenticated(
+                "this controller is not open to users with no certificate",
+            ));
+        }
     };
     let key_digest = key_digest.ok_or_else(|| refuse(Refusal::Identity, no_certificate()))?;
     // A returning fleet waits its turn here, and not in front of people.
@@ -188,7 +197,11 @@ async fn admit(
     drop(turn);
     let (role, name) = found.ok_or_else(|| refuse(Refusal::Identity, revoked()))?;
     if role == Role::Agent {
-        fleet.limiter.by_node.check_key(&name).map_err(too_fast)?;
+        let limit = match open {
+            Open::ToNodeUsers => &fleet.limiter.by_nodes_users,
+            _ => &fleet.limiter.by_node,
+        };
+        limit.check_key(&name).map_err(too_fast)?;
     }
     let caller = Caller {
         name,

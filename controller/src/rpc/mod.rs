@@ -7,8 +7,8 @@ mod control;
 mod enrolment;
 mod gate;
 mod history;
-
 mod policy;
+mod relay;
 
 use crate::fleet::Fleet;
 use crate::store;
@@ -70,6 +70,7 @@ pub async fn serve(fleet: Arc<Fleet>, listener: tokio::net::TcpListener) -> Resu
         .add_service(v1::control_server::ControlServer::new(api.clone()))
         .add_service(v1::history_server::HistoryServer::new(api.clone()))
         .add_service(v1::policy_server::PolicyServer::new(api.clone()))
+        .add_service(v1::relay_server::RelayServer::new(api.clone()))
         .add_service(v1::access_server::AccessServer::new(api));
     tokio::select! {
         ended = server.serve_with_incoming(accept::accept(fleet.clone(), listener)) => Ok(ended?),

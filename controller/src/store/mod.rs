@@ -1,11 +1,13 @@
 //! All SQL. Times go in as text and rows come out as JSON, so they need no types of their own here.
 
 pub mod audit;
+pub mod countdowns;
 pub mod events;
 pub mod history;
 pub mod holdings;
 pub mod identities;
 pub mod logins;
+pub mod losses;
 pub mod nodes;
 pub mod notices;
 pub mod orders;

@@ -4,6 +4,7 @@ use super::{Connection, Pool, holdings, identities, orders, usage};
 use anyhow::Result;
 use janitor_domain::access::Role;
 use janitor_domain::report::holding::{Ending, Gap};
+use janitor_domain::report::pending::Countdown;
 use janitor_domain::report::{Group, Node, Report, Verdict};
 use jiff::Timestamp;
 use sqlx::{PgExecutor, types::Json};
@@ -24,6 +25,7 @@ struct Row {
     uptime_ms: i64,
     observed_ms: i64,
     groups: Json<Vec<(u64, Group)>>,
+    countdowns: Option<Json<Vec<Countdown>>>,
     events_set_aside: i64,
     set_aside_cause: Option<String>,
 }
@@ -86,6 +88,7 @@ pub async fn load(
                 SELECT coalesce(json_agg(json_build_array(groups.observed_ms, body)), '[]')
                 FROM groups WHERE node = name AND verdict = ANY($2)
             ) AS "groups!: _",
+            (SELECT body FROM countdowns WHERE node = name) AS "countdowns: _",
             (SELECT count(*) FROM set_aside_events WHERE node = name AND NOT dismissed) AS "events_set_aside!",
             (
                 SELECT cause FROM set_aside_events WHERE node = name AND NOT dismissed ORDER BY id DESC LIMIT 1
@@ -119,6 +122,9 @@ impl Row {
             groups,
             ..self.report.0
         };
+        if let (Some(Json(countdowns)), Some(Json(now))) = (&self.countdowns, &self.last_seen) {
+            report.show_pending(countdowns, *now);
+        }
         if let Some(cause) = self.set_aside_cause {
             report.partial = true;
             report.problems.push(format!(
@@ -134,6 +140,7 @@ impl Row {
             labels: self.labels.0,
             paused: self.paused,
             capabilities: self.capabilities.into_iter().collect(),
+            is_relayed: false,
             report,
         }
     }

@@ -5,6 +5,7 @@
 use super::Pool;
 use anyhow::Result;
 use janitor_domain::report::capability::Capabilities;
+use janitor_domain::report::pending::Countdown;
 use jiff::Timestamp;
 use serde::Serialize;
 use sqlx::types::Json;
@@ -35,6 +36,7 @@ pub struct Waiting {
     pub look_done: i64,
     pub labels: Json<BTreeMap<String, String>>,
     pub policy_version: i32,
+    pub countdowns: Json<Vec<Countdown>>,
     pub has_messages: bool,
     pub has_orders: bool,
 }
@@ -164,6 +166,7 @@ pub async fn waiting(pool: &Pool, node: &str, session: &str) -> Result<Option<Wa
         Waiting,
         r#"SELECT look_wanted, look_full, look_done, labels AS "labels: _",
             (SELECT max(version) FROM policies) AS "policy_version!",
+            coalesce((SELECT body FROM countdowns WHERE node = $1), '[]') AS "countdowns!: _",
             EXISTS (SELECT FROM deliveries WHERE channel = 'terminal' AND recipient = $1) AS "has_messages!",
             EXISTS (SELECT FROM orders WHERE node = $1 AND outcome IS NULL) AS "has_orders!"
         FROM nodes JOIN identities ON key_digest = session_key

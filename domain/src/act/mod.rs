@@ -21,6 +21,7 @@ pub mod reclaim;
 pub mod refusal;
 pub mod request;
 pub mod reset;
+pub mod room;
 mod rules;
 pub mod terms;
 pub mod unpin;

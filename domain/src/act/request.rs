@@ -94,15 +94,12 @@ impl Request {
 
     /// Whether the group fits every filter. `gpus` are the UUIDs of those that were asked for.
     pub(super) fn fits(&self, group: &Group, gpus: &[String]) -> bool {
-        let is_users = |user: &String| {
-            group.owner == *user || group.processes.iter().all(|member| member.user == *user)
-        };
         // A claim that is not believed in its maker's favour still counts against them.
         let is_jobs =
             |name: &String| group.is_of_job(name) || self.job_is_over && group.claims_job(name);
         (gpus.is_empty() || gpus.iter().any(|uuid| group.share(uuid).is_some()))
             && (self.pids.is_empty() || self.pids.iter().any(|pid| group.involves(*pid)))
-            && self.user.as_ref().is_none_or(is_users)
+            && self.user.as_ref().is_none_or(|user| group.is_of_user(user))
             && (self.job.is_none() || self.job_names().any(is_jobs))
     }
 }

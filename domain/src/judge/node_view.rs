@@ -7,6 +7,7 @@ use super::marks::Mark;
 use super::site::Site;
 use super::tree::{Tree, is_shell};
 use super::{parentage, system};
+use crate::observe::program::JOB_KEEPER;
 use crate::observe::{Pid, Process, ProcessId, Snapshot};
 use std::collections::BTreeMap;
 
@@ -94,15 +95,16 @@ impl<'a> NodeView<'a> {
     }
 
     /// The scripts that a process runs in, innermost first. A script shares its process group with what it
-    /// starts, and an interactive shell does not.
+    /// starts, and an interactive shell does not. `janitorctl run` and its keeper count as scripts.
     pub fn wrappers(&self, process: &'a Process) -> impl Iterator<Item = &'a Process> {
         let wrapper = move |inner: &&'a Process| {
             let parent = self
                 .tree
                 .parent(inner)
                 .filter(|_| !self.parentage(inner).adopted)?;
-            (is_shell(parent, inner) && parent.process_group == inner.process_group)
-                .then_some(parent)
+            (is_shell(parent, inner) && parent.process_group == inner.process_group
+                || [parent, inner].iter().any(|it| it.name == JOB_KEEPER))
+            .then_some(parent)
         };
         std::iter::successors(wrapper(&process), wrapper).take(MOST_WRAPPERS)
     }

@@ -2,6 +2,9 @@
 
 use super::file_name;
 
+/// The name of the process between `janitorctl run` and its command.
+pub const JOB_KEEPER: &str = "gpu-job-keeper";
+
 /// The modules that start IPython's kernel.
 const KERNELS: [&str; 4] = [
     "ipykernel",

@@ -69,6 +69,7 @@ pub fn decide<'a>(policy: &'a Policy, situation: &Situation<'a>) -> Decisions<'a
                     step: Step::Wait,
                     why: String::new(),
                     again_in_ms: None,
+                    acts_in_ms: None,
                 };
                 let decision = match hold(situation, node, group)
                     .or_else(|| terms.exempts(group, situation.now))
@@ -162,13 +163,11 @@ fn next_step<'a>(
         .and_then(|until| until.checked_sub(node.report.observed_ms))
         .filter(|left| *left > warn_ms)
     {
-        return decision.wait(
-            format!("its owner was promised {} more", Span(left).rough()),
-            Some(left),
-        );
+        let why = format!("its owner was promised {} more", Span(left).rough());
+        return decision.wait(why, Some(left)).then_acts_in(0);
     }
     if warn_ms == 0 {
-        return decision.after(after_ms, act, false);
+        return decision.after(after_ms, act, false).then_acts_in(0);
     }
     // A warning stands only while the wait that led to it is unbroken.
     let warning = last_warning(past, rule).map(|it| {
@@ -180,12 +179,16 @@ fn next_step<'a>(
     match warning.filter(|(age, period)| {
         rule.waited_ms(group) >= after_ms + age && *age <= period + WARNING_STALE_AFTER.0
     }) {
-        Some((age, period)) => decision.after(
-            rule.waited_ms(group) + period.saturating_sub(age),
-            act,
-            false,
-        ),
-        None => decision.after(after_ms, Step::Warn, false),
+        Some((age, period)) => decision
+            .after(
+                rule.waited_ms(group) + period.saturating_sub(age),
+                act,
+                false,
+            )
+            .then_acts_in(0),
+        None => decision
+            .after(after_ms, Step::Warn, false)
+            .then_acts_in(warn_ms),
     }
 }
 

@@ -3,6 +3,7 @@
 use super::rule::Rule;
 use crate::act::outcome::Status;
 use crate::act::permit::Permit;
+use crate::report::pending::Countdown;
 use crate::report::{Group, Node};
 use crate::text::units::Span;
 use jiff::Timestamp;
@@ -70,6 +71,8 @@ pub struct Decision<'a> {
     pub why: String,
     /// When that may change, if time alone can change it.
     pub again_in_ms: Option<u64>,
+    /// When the group is killed, unpinned or parked, if nothing but time stands in the way.
+    pub acts_in_ms: Option<u64>,
 }
 
 #[derive(Debug, Default)]
@@ -97,6 +100,25 @@ impl Decision<'_> {
     /// With it the node counts the waiting time again, by itself. `Policy::permit` adds the terms of a parking.
     pub fn permit(&self) -> Permit {
         self.rule.permit()
+    }
+
+    /// What the group's owner is shown of it.
+    pub fn countdown(&self) -> Option<Countdown> {
+        Some(Countdown {
+            group: self.group.id.clone(),
+            verdict: self.group.verdict,
+            action: self.rule.action.to_string(),
+            rule: self.rule.name.clone(),
+            due_observed_ms: self.node.report.observed_ms + self.acts_in_ms?,
+        })
+    }
+
+    /// The rule acts this long after the step that is taken or waited for.
+    pub(super) fn then_acts_in(self, later_ms: u64) -> Self {
+        Self {
+            acts_in_ms: Some(self.again_in_ms.unwrap_or(0) + later_ms),
+            ..self
+        }
     }
 
     pub(super) fn wait(self, why: impl Into<String>, again_in_ms: Option<u64>) -> Self {

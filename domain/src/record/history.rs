@@ -1,6 +1,7 @@
 //! The record: holdings and the audit log.
 
 use crate::act::action::Action;
+use crate::act::order::Order;
 use crate::act::outcome::Outcome;
 use crate::observe::Pid;
 
@@ -84,6 +85,22 @@ pub struct Loss {
     pub by: String,
     pub reason: String,
     pub group: Group,
+    pub node: String,
+}
+
+impl Loss {
+    /// One for each group that the order ended.
+    pub fn of_order(order: Order, outcome: &Outcome, at: Timestamp) -> Vec<Self> {
+        let loss = |group| Self {
+            at,
+            by: order.by.clone(),
+            reason: order.reason.clone(),
+            group,
+            node: order.node.clone(),
+        };
+        let ended = order.targets.iter().filter(|group| outcome.ended(group));
+        ended.cloned().map(loss).collect()
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

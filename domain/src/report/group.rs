@@ -1,6 +1,7 @@
 //! One job's holders, with their verdict and their memory.
 
 use super::parking::Parked;
+use super::pending::Pending;
 use super::share::{Allocation, Share};
 use super::verdict::{Reason, Verdict};
 use crate::observe::job::Job;
@@ -58,6 +59,8 @@ pub struct Group {
     pub mps_client: bool,
     pub keep: Option<Keep>,
     pub parked: Option<Parked>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pending: Option<Pending>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -113,6 +116,7 @@ impl Default for Group {
             mps_client: false,
             keep: None,
             parked: None,
+            pending: None,
         }
     }
 }
@@ -187,6 +191,21 @@ impl Group {
     /// Whether every process runs as this user. Only this grants rights; `owner` merely attributes.
     pub fn runs_as(&self, uid: u32) -> bool {
         self.processes.iter().all(|member| member.uid == Some(uid))
+    }
+
+    /// Whether this user owns it, or every process runs as them.
+    pub fn is_of_user(&self, user: &str) -> bool {
+        let mut members = self.processes.iter();
+        self.owner == user || members.len() > 0 && members.all(|member| member.user == user)
+    }
+
+    /// For a reader whose group it is not. `is_theirs` picks the members that they may see all the same.
+    pub fn hide_commands(&mut self, is_theirs: impl Fn(&Member) -> bool) {
+        const HIDDEN: &str = "(another user's)";
+        self.command = HIDDEN.to_owned();
+        for member in self.processes.iter_mut().filter(|it| !is_theirs(it)) {
+            member.command = HIDDEN.to_owned();
+        }
     }
 
     /// The group as it stands `observed_ms` later, given that the node has reported no change.

@@ -5,6 +5,7 @@ pub mod capability;
 mod group;
 pub mod holding;
 mod parking;
+pub mod pending;
 mod reset_facts;
 mod share;
 mod verdict;
@@ -35,6 +36,9 @@ pub struct Node {
     /// What its agent can do beyond the first release.
     #[serde(default)]
     pub capabilities: Capabilities,
+    /// It is another node than the one whose agent was asked, so `--local` does not reach it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_relayed: bool,
     #[serde(flatten)]
     pub report: Report,
 }

@@ -8,6 +8,9 @@ pub mod settings;
 pub mod units;
 pub mod words;
 
+/// Begins the problem that an agent adds to its own report when it cannot get the fleet's for a user.
+pub const OTHERS_NOT_SHOWN: &str = "the other nodes are not shown";
+
 /// At most `limit` characters on one line, with control and direction characters written as escapes.
 pub fn line(text: &str, limit: usize) -> String {
     let mut shown = text.chars().flat_map(|c| {

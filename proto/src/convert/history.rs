@@ -14,7 +14,7 @@ message!(Holding => Holding {
     id, node, boot_id, group, gpu, uuid, owner, job, command, pids, started_at, ended_at, peak_bytes, ending, order,
     ordered_by, order_reason, segments,
 }, unpinned for ending: [Some(Ending::Unpinned) => Some(Ending::Released)]);
-message!(Loss => Loss { at, by, reason, group });
+message!(Loss => Loss { at, by, reason, group, node });
 message!(Segment => Segment { started_at, verdict, reason, busy, bytes });
 message!(AuditEntry => AuditEntry { id, at, by, action, node, order, reason, summary, groups, outcome });
 

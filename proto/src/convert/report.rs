@@ -2,12 +2,13 @@ use super::{Malformed, Wire};
 use crate::v1;
 use janitor_domain::observe::job::{Job, JobKind};
 use janitor_domain::observe::{Recovery, State};
+use janitor_domain::report::pending::{Countdown, Pending};
 use janitor_domain::report::{
     Allocation, Gpu, Group, Keep, Member, Node, Reason, Report, ResetFacts, Setup, Share, Verdict,
 };
 use janitor_domain::report::{ParkFacts, Parked};
 
-message!(Node => Node { name, online, last_seen, agent_version, labels, paused, capabilities, report });
+message!(Node => Node { name, online, last_seen, agent_version, labels, paused, capabilities, is_relayed, report });
 message!(Report => Report {
     boot_id, at, uptime_ms, observed_ms, driver, observe_only, maintenance, partial, problems, gpus, groups,
     reset_facts, park_facts, cannot_write,
@@ -19,7 +20,7 @@ message!(Gpu => Gpu {
 message!(Group => Group {
     id, verdict, reason, evidence, busy, quiet_ms, verdict_ms, started_at, owner, job, command, memory,
     allocations, processes, mps_client, keep, parked, owner_unsure, job_names, claimed_jobs, unfit_claim, has_parent,
-    idle_ms, stalled_ms, only_by_pid, surely_heirs,
+    idle_ms, stalled_ms, only_by_pid, surely_heirs, pending,
 });
 message!(Share => Share { gpu, uuid, bytes });
 message!(Allocation => Allocation { pid, alive, uuid, bytes, mig_instance });
@@ -32,6 +33,8 @@ message!(ParkFacts => ParkFacts {
     pid, start_ticks, unread, managed_memory, ipc, nccl, host_room_bytes, cgroup_room_bytes, waking_is_seen,
     can_hold, libraries, supervisor, waits_for_a_cell, gpus_in_view, host_total_bytes,
 });
+message!(Pending => Pending { action, rule, deadline });
+message!(Countdown => Countdown { group, verdict, action, rule, due_observed_ms });
 message!(Keep => Keep { by, until, reason });
 
 enumeration!(Verdict => Verdict { System, Unknown, Orphan, Suspect, Stopped, Detached, Idle, Active, Parked });
