@@ -4,6 +4,7 @@ The suite runs it on a real GPU. `cycles.py PROGRAMS ROUNDS` runs it on the simu
 """
 
 import json
+import os
 import statistics
 import sys
 import tempfile
@@ -77,6 +78,15 @@ def is_refused_as_running(fleet, notebook, first_outcome):
     )
 
 
+def wait_until_parked(fleet, pids):
+    try:
+        until("the rule has parked them all", lambda: parked_pids(fleet) == pids, 25 * len(pids), pause=0.5)
+    except TimeoutError:
+        fleet.show("audit --limit 12")
+        fleet.show("ps")
+        raise
+
+
 def check_a_running_cell_is_left(fleet, notebook):
     for cell in ("__import__('time').sleep(3600)", "await __import__('asyncio').sleep(3600)"):
         notebook.send(cell)
@@ -103,7 +113,7 @@ def run_cycles(fleet, programs, rounds):
         apply(fleet, POLICY)
 
         for number in range(rounds):
-            until("the rule has parked them all", lambda: parked_pids(fleet) == pids, 300, pause=0.5)
+            wait_until_parked(fleet, pids)
             if number == 0:
                 wakings, missed = len(orders(fleet, "unpark")), [it.heartbeats_missed for it in users[:-1]]
                 time.sleep(STAYS_PARKED_SECONDS)
@@ -121,13 +131,14 @@ def run_cycles(fleet, programs, rounds):
                 seconds.append(time.monotonic() - started)
             if number % 2:
                 fleet.start_agent()
+            print(f"round {number + 1}: woke in", *(f"{it:.2f} s" for it in seconds[-len(users) :]))
         check_a_running_cell_is_left(fleet, users[0])
     times = f"{statistics.median(seconds):.2f} s from input to result, and {max(seconds):.2f} s at most"
     return f"{len(seconds)} cycles, none lost; {times}"
 
 
 def park_by_rule(fleet, _jobs):
-    return run_cycles(fleet, REAL, rounds=13)
+    return run_cycles(fleet, REAL, rounds=int(os.environ.get("JANITOR_PARKING_ROUNDS", 13)))
 
 
 def main(programs, rounds):

@@ -16,6 +16,7 @@ from cycles import park_by_rule
 from fleet import NODE, Fleet, nvidia_smi, used_mib
 from jobs import Job, parent_of, until
 from parking import park_and_wake, park_refusals
+from researchers import run_cleans_up
 from speed import speed
 from unpinning import unpin_writer_and_loaders
 
@@ -199,6 +200,7 @@ def main(programs, *chosen):
             park_and_wake,
             park_by_rule,
             park_refusals,
+            run_cleans_up,
             speed,
             hung_rank,
             lightly_used_server,
