@@ -138,7 +138,7 @@ def run_cycles(fleet, programs, rounds):
 
 
 def park_by_rule(fleet, _jobs):
-    return run_cycles(fleet, REAL, rounds=int(os.environ.get("JANITOR_PARKING_ROUNDS", 13)))
+    return run_cycles(fleet, REAL, rounds=int(os.environ.get("JANITOR_PARKING_ROUNDS", "13")))
 
 
 def main(programs, rounds):

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from activity import hung_rank, lightly_used_server
 from cycles import park_by_rule
 from fleet import NODE, Fleet, nvidia_smi, used_mib
+from in_notebook import wheel_in_notebook
 from jobs import Job, parent_of, until
 from parking import park_and_wake, park_refusals
 from researchers import run_cleans_up
@@ -201,6 +202,7 @@ def main(programs, *chosen):
             park_by_rule,
             park_refusals,
             run_cleans_up,
+            wheel_in_notebook,
             speed,
             hung_rank,
             lightly_used_server,

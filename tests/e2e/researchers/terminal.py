@@ -53,7 +53,7 @@ run = subprocess.Popen(
     stdin=terminal,
     stdout=terminal,
     stderr=terminal,
-    preexec_fn=become_the_foreground,
+    preexec_fn=become_the_foreground,  # noqa: PLW1509  This program has one thread.
 )
 try:
     expect("name? ")
