@@ -2,11 +2,11 @@
 
 use super::units::Span;
 use jiff::Timestamp;
-use jiff::civil::{Date, DateTime, Time};
+use jiff::civil::{Date, DateTime, Time, Weekday};
 use jiff::tz::{AmbiguousOffset, TimeZone};
 
 const HINT: &str =
-    "write a time such as 2h, yesterday, \"2026-12-24 03:00\" or 2026-12-24T03:00:00Z";
+    "write a time such as 2h, 3am, monday, \"2026-12-24 03:00\" or 2026-12-24T03:00:00Z";
 
 /// A day or a month lasts from its start to the next one's. An instant has both ends the same.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -110,39 +110,46 @@ impl Clock {
         if let Ok(at) = with_offset.parse() {
             return Ok(instant(at));
         }
-        let parts = lower
-            .split_whitespace()
-            .flat_map(|word| match word.split_once('t') {
-                Some((day, time)) if word.starts_with(|c: char| c.is_ascii_digit()) => {
-                    vec![day, time]
-                }
-                _ => vec![word],
-            });
-        match parts.collect::<Vec<_>>()[..] {
-            [time] if time.contains(':') => {
-                let time = clock_time(time)?;
-                let is_past = time <= self.zone.to_datetime(self.now).time();
-                self.local(
-                    self.day(if is_past { "today" } else { "yesterday" })?
-                        .to_datetime(time),
-                    None,
-                )
-                .map(instant)
+        let words = words(&lower);
+        let at = match words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+            [time] if is_clock_time(time) => self.last_time(clock_time(time)?),
+            [day] => {
+                let day = self.day(day)?;
+                return self.days(day, day).ok_or_else(not_a_time);
             }
-            [day] => self
-                .day(day)
-                .and_then(|day| self.days(day, day).ok_or_else(not_a_time)),
-            [day, time] => self
-                .local(self.day(day)?.to_datetime(clock_time(time)?), None)
-                .map(instant),
-            [day, time, zone] => self
-                .local(self.day(day)?.to_datetime(clock_time(time)?), Some(zone))
-                .map(instant),
+            [time, day] if is_clock_time(time) => self.time_on(day, time, None),
+            [day, time] => self.time_on(day, time, None),
+            [day, time, zone] => self.time_on(day, time, Some(zone)),
             _ => Err(not_a_time()),
-        }
+        };
+        at.map(instant)
     }
 
+    /// When the clock last showed this time.
+    fn last_time(&self, time: Time) -> Result<Timestamp, String> {
+        let is_past = time <= self.zone.to_datetime(self.now).time();
+        let day = self.day(if is_past { "today" } else { "yesterday" })?;
+        self.local(day.to_datetime(time), None)
+    }
+
+    fn time_on(&self, day: &str, time: &str, zone: Option<&str>) -> Result<Timestamp, String> {
+        let mut at = self.day(day)?.to_datetime(clock_time(time)?);
+        // On a Monday morning, "monday 3pm" is a week ago.
+        if weekday(day).is_some() && at > self.zone.to_datetime(self.now) {
+            at = self.day(&format!("last {day}"))?.to_datetime(at.time());
+        }
+        self.local(at, zone)
+    }
+
+    /// "monday" is today on a Monday, and "last monday" never is.
     fn day(&self, word: &str) -> Result<Date, String> {
+        if let Some(weekday) = weekday(word.strip_prefix("last ").unwrap_or(word)) {
+            let today = self.today();
+            if today.weekday() == weekday && !word.starts_with("last ") {
+                return Ok(today);
+            }
+            return today.nth_weekday(-1, weekday).map_err(|_| not_a_time());
+        }
         let fields: Vec<_> = word.split(['-', '/', '.']).collect();
         match (word, &fields[..]) {
             ("today", _) => Ok(self.today()),
@@ -193,8 +200,73 @@ impl Clock {
     }
 }
 
+/// Splits a day from its time. "last monday" and "3 pm" are each one word, and "at" and "on" are none.
+fn words(text: &str) -> Vec<String> {
+    let text = text.replace("a.m.", "am").replace("p.m.", "pm");
+    let mut words: Vec<String> = Vec::new();
+    for word in text.split_whitespace() {
+        match (words.last_mut(), word, word.split_once('t')) {
+            (_, "at" | "on", _) => {}
+            (Some(before), "am" | "pm", _) => before.push_str(word),
+            (Some(before), ..) if before == "last" => *before = format!("last {word}"),
+            (_, _, Some((day, time))) if word.starts_with(|c: char| c.is_ascii_digit()) => {
+                words.extend([day, time].map(str::to_owned));
+            }
+            _ => words.push(word.to_owned()),
+        }
+    }
+    words
+}
+
+/// Its name, or three letters or more from the start of that.
+fn weekday(word: &str) -> Option<Weekday> {
+    let names = [
+        "monday",
+        "tuesday",
+        "wednesday",
+        "thursday",
+        "friday",
+        "saturday",
+        "sunday",
+    ];
+    let mut days = names.into_iter().zip(Weekday::Monday.cycle_forward());
+    let found = days.find(|(name, _)| word.len() >= 3 && name.starts_with(word));
+    found.map(|(_, day)| day)
+}
+
+fn is_clock_time(word: &str) -> bool {
+    word.contains(':')
+        || word.ends_with("am")
+        || word.ends_with("pm")
+        || ["noon", "midnight"].contains(&word)
+}
+
+/// "15:30", "3:30pm", "3pm", "noon" or "midnight".
 fn clock_time(word: &str) -> Result<Time, String> {
-    let (hour, rest) = word.split_once(':').ok_or_else(not_a_time)?;
+    let word = match word {
+        "noon" => "12pm",
+        "midnight" => "12am",
+        _ => word,
+    };
+    let half_days = [("am", 0), ("pm", 12)];
+    let half_day = half_days
+        .iter()
+        .find_map(|(suffix, first_hour)| Some((word.strip_suffix(suffix)?, first_hour)));
+    let (hour, rest) = match half_day {
+        Some((time, first_hour)) => {
+            let (hour, rest) = time.split_once(':').unwrap_or((time, "00"));
+            match hour.parse::<u8>().map_err(|_| not_a_time())? {
+                hour @ 1..=12 => ((hour % 12 + first_hour).to_string(), rest),
+                _ => {
+                    return Err("is not a time: with am or pm, the hour is from 1 to 12".to_owned());
+                }
+            }
+        }
+        None => {
+            let (hour, rest) = word.split_once(':').ok_or_else(not_a_time)?;
+            (hour.to_owned(), rest)
+        }
+    };
     format!("{hour:0>2}:{rest}")
         .parse()
         .ok()
@@ -245,6 +317,39 @@ mod tests {
         }
     }
 
+    /// It is ten in the morning on a Friday.
+    #[test]
+    fn weekdays_and_half_days_are_the_last_that_have_begun() {
+        for (text, utc) in [
+            ("3am", "12-25 02:00"),
+            ("3 A.M.", "12-25 02:00"),
+            ("3:30am", "12-25 02:30"),
+            ("3pm", "12-24 14:00"),
+            ("12am", "12-24 23:00"),
+            ("midnight", "12-24 23:00"),
+            ("12:15 pm", "12-24 11:15"),
+            ("noon", "12-24 11:00"),
+            ("yesterday at noon", "12-24 11:00"),
+            ("3am yesterday", "12-24 02:00"),
+            ("Monday 3pm", "12-21 14:00"),
+            ("3pm on last tues", "12-22 14:00"),
+            ("friday 9am", "12-25 08:00"),
+            ("friday 3pm", "12-18 14:00"),
+            ("2026-12-24 3pm CET", "12-24 14:00"),
+        ] {
+            assert_eq!(ends(berlin().read(text)), [utc, utc], "{text}");
+        }
+        for (text, utc) in [
+            ("monday", ["12-20 23:00", "12-21 23:00"]),
+            ("last monday", ["12-20 23:00", "12-21 23:00"]),
+            ("Sat", ["12-18 23:00", "12-19 23:00"]),
+            ("friday", ["12-24 23:00", "12-25 23:00"]),
+            ("last friday", ["12-17 23:00", "12-18 23:00"]),
+        ] {
+            assert_eq!(ends(berlin().read(text)), utc, "{text}");
+        }
+    }
+
     #[test]
     fn days_and_months_last_as_long_as_they_do() {
         assert_eq!(
@@ -274,6 +379,12 @@ mod tests {
             ("2026-02-30", "not a day"),
             ("yesterday 03:00+05:00", "not a time"),
             ("5", "not a time"),
+            ("13pm", "from 1 to 12"),
+            ("0am", "from 1 to 12"),
+            ("3:75pm", "not a time"),
+            ("next monday", "not a time"),
+            ("last", "not a time"),
+            ("mo", "not a time"),
             ("", "not a time"),
         ] {
             let error = berlin().read(text).unwrap_err();
