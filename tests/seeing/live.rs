@@ -2,6 +2,7 @@
 
 use crate::terminal::{ROWS, Terminal};
 use janitor_tests::*;
+use rustix::process::Signal;
 
 #[test]
 fn the_watch_puts_the_worst_leak_first_and_outlasts_the_controller() {
@@ -54,6 +55,46 @@ fn the_watch_needs_no_daemon_and_colours_an_orphan_red() {
     node.orphan(0, "");
     let view = terminal.view_with("4.0 GiB orphaned");
     assert!(view.contains("[\x1b[31m\x1b[1mXXX"), "{view:?}");
+}
+
+#[test]
+fn q_ends_the_watch_and_every_ending_puts_the_terminal_back() {
+    let mut node = Node::new();
+    node.start_agent("");
+    let watch = || {
+        let mut terminal = Terminal::show(&mut node.command("ps --watch --every 1h"), 80);
+        terminal.view_with("0 MiB orphaned");
+        assert!(!terminal.is_as_usual());
+        terminal
+    };
+    let mut terminal = watch();
+    terminal.signal(Signal::TSTP);
+    until("it has stopped, and put the terminal back", || {
+        (terminal.is_stopped() && terminal.is_as_usual()).then_some(())
+    });
+    terminal.signal(Signal::CONT);
+    until("it reads keys again", || {
+        (!terminal.is_as_usual()).then_some(())
+    });
+    terminal.press("xq");
+    assert_eq!(
+        (terminal.exit_code(), terminal.is_as_usual()),
+        (Some(0), true)
+    );
+
+    for signal in [Signal::INT, Signal::TERM, Signal::HUP, Signal::QUIT] {
+        let mut terminal = watch();
+        terminal.signal(signal);
+        assert_eq!(
+            (terminal.exit_code(), terminal.is_as_usual()),
+            (Some(128 + signal.as_raw()), true)
+        );
+    }
+    let mut failing = Terminal::show(&mut node.command("ps --watch no-such-node"), 80);
+    assert_eq!(
+        (failing.exit_code(), failing.is_as_usual()),
+        (Some(1), true)
+    );
 }
 
 #[test]

@@ -1,10 +1,12 @@
-//! A program whose output goes to a terminal of a given size.
+//! A program that runs in a terminal of a given size.
 
 use janitor_tests::{run, until};
 use rustix::fs::{Mode, OFlags};
+use rustix::process::{Pid, Signal, kill_process};
 use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
+use rustix::termios::{LocalModes, tcgetattr};
 use std::process::{Child, Command, Stdio};
-use std::{fs::File, io::Read};
+use std::{fs::File, io::Read, io::Write};
 
 pub const ROWS: usize = 12;
 
@@ -34,6 +36,7 @@ impl Terminal {
         command
             .env("TERM", "xterm")
             .env_remove("COLUMNS")
+            .stdin(slave.try_clone().unwrap())
             .stdout(slave)
             .stderr(Stdio::null());
         Self {
@@ -48,13 +51,38 @@ impl Terminal {
         let _ = self.screen.read_to_end(&mut self.unread);
     }
 
-    /// All that it writes until it ends.
-    pub fn rest(mut self) -> String {
-        until("the program ends", || {
+    pub fn press(&mut self, keys: &str) {
+        self.screen.write_all(keys.as_bytes()).unwrap();
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id()));
+        status.unwrap().contains("(stopped)")
+    }
+
+    /// Whether it shows what is typed and takes it by the line, as a shell expects to find it.
+    pub fn is_as_usual(&self) -> bool {
+        let modes = tcgetattr(&self.screen).unwrap().local_modes;
+        modes.contains(LocalModes::ECHO | LocalModes::ICANON)
+    }
+
+    /// Waits for the program's end.
+    pub fn exit_code(&mut self) -> Option<i32> {
+        let ended = until("the program ends", || {
             let ended = self.child.try_wait().unwrap();
             self.read();
             ended
         });
+        ended.code()
+    }
+
+    /// All that it writes until it ends.
+    pub fn rest(mut self) -> String {
+        self.exit_code();
         String::from_utf8(std::mem::take(&mut self.unread)).unwrap()
     }
 

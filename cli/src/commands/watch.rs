@@ -3,13 +3,14 @@
 use crate::connect::Place;
 use crate::exit::Exit;
 use crate::show::bar;
+use crate::show::keys::{Keys, Quit};
 use crate::show::list::aligned;
 use crate::{connect, exit, show};
 use anyhow::Result;
 use futures_util::TryStreamExt;
 use janitor_domain::report::{Gpu, Group, Node, Verdict};
 use janitor_domain::text;
-use janitor_domain::text::units::{Size, Span, size_or_unknown};
+use janitor_domain::text::units::{Span, size_or_unknown};
 use janitor_proto::v1;
 use std::cmp::Reverse;
 use std::time::{Duration, Instant};
@@ -20,6 +21,23 @@ const REST_OF_LINE: &str = "\x1b[K";
 const REST_OF_SCREEN: &str = "\x1b[J";
 
 pub async fn run(place: &Place, nodes: Vec<String>, every: Span) -> Result<Exit> {
+    let Some(mut keys) = Keys::listen()? else {
+        return keep_showing(place, nodes, every).await;
+    };
+    let quit = tokio::select! {
+        ended = keep_showing(place, nodes, every) => return ended,
+        quit = keys.quit() => quit,
+    };
+    // This puts the terminal back, which `exit` would not.
+    drop(keys);
+    match quit {
+        Quit::Key => Ok(Exit::Done),
+        // As a shell reports a program that the signal has killed.
+        Quit::Signal(number) => std::process::exit(128 + number),
+    }
+}
+
+async fn keep_showing(place: &Place, nodes: Vec<String>, every: Span) -> Result<Exit> {
     let (request, mut control) = (
         v1::ListRequest {
             nodes,
@@ -89,23 +107,7 @@ fn view(nodes: &[Node], most_lines: usize, columns: usize) -> Vec<String> {
         ];
         Reverse(leaks.map(|it| leaked(node, gpu, it)))
     });
-    let orphaned = Size(
-        gpus.iter()
-            .map(|(node, gpu)| leaked(node, gpu, Verdict::Orphan))
-            .sum(),
-    );
-    let counts = format!(
-        "{}, {}",
-        text::count(nodes.len(), "node"),
-        text::count(gpus.len(), "GPU")
-    );
-    let mut lines = vec![
-        format!(
-            "{}  {counts}, {orphaned} orphaned",
-            show::time(jiff::Timestamp::now())
-        ),
-        bar::LEGEND.to_owned(),
-    ];
+    let mut lines = vec![headline(nodes.len(), &gpus), bar::LEGEND.to_owned()];
     lines.extend(
         nodes
             .iter()
@@ -150,6 +152,28 @@ fn view(nodes: &[Node], most_lines: usize, columns: usize) -> Vec<String> {
     }
     lines.truncate(most_lines);
     lines
+}
+
+/// An offline node's figures are old, so they are not added up.
+fn headline(nodes: usize, gpus: &[(&Node, &Gpu)]) -> String {
+    let online = || gpus.iter().filter(|(node, _)| node.online);
+    let orphaned =
+        online().map(|(node, gpu)| node.report.bytes_of(Verdict::Orphan, Some(&gpu.uuid)));
+    let (orphaned, read) = (
+        orphaned.sum(),
+        online().filter(|(_, gpu)| gpu.used_bytes.is_some()).count(),
+    );
+    let unread = match gpus.len() - read {
+        0 => String::new(),
+        count => format!(", {} unread", text::count(count, "GPU")),
+    };
+    format!(
+        "{}  {}, {}, {} orphaned{unread}",
+        show::time(jiff::Timestamp::now()),
+        text::count(nodes, "node"),
+        text::count(gpus.len(), "GPU"),
+        size_or_unknown((read > 0 || orphaned > 0).then_some(orphaned))
+    )
 }
 
 fn holders(node: &Node, gpu: &Gpu, with_healthy: bool) -> Vec<String> {

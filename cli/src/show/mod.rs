@@ -2,6 +2,7 @@
 
 pub mod ask;
 pub mod bar;
+pub mod keys;
 pub mod list;
 pub mod plan;
 mod table;
