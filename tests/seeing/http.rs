@@ -53,6 +53,27 @@ impl Page {
         value.unwrap_or_else(|| panic!("no {name} in {}", self.head))
     }
 
+    /// What follows each `start`, up to `end`.
+    pub fn each_after(&self, start: &str, end: char) -> Vec<&str> {
+        let rests = self.body.split(start).skip(1);
+        rests.map(|rest| rest.split(end).next().unwrap()).collect()
+    }
+
+    pub fn linked_nodes(&self) -> Vec<&str> {
+        self.each_after("href=\"/nodes/", '"')
+    }
+
+    #[track_caller]
+    pub fn lacks(self, text: &str) -> Self {
+        assert!(
+            self.status == 200 && !self.body.contains(text),
+            "{}\n{}",
+            self.head,
+            self.body
+        );
+        self
+    }
+
     #[track_caller]
     pub fn shows(self, status: u16, text: &str) -> Self {
         assert!(

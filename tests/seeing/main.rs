@@ -2,6 +2,9 @@
 //! simulated GPU. A past that would take days to make is written to the database.
 
 mod audit;
+mod chromium;
+mod conditions;
+mod crowded;
 mod history;
 mod http;
 mod lists;

@@ -1,30 +1,37 @@
 //! The web page, over plain HTTP and in headless Chromium.
 
+use crate::chromium::Chromium;
 use crate::http::{self, Page};
 use crate::past::{Held, Past};
 use janitor_tests::*;
-use std::process::Command;
 
-const PAGES: [&str; 5] = ["/", "/nodes/node7", "/orphans", "/usage", "/audit"];
+const PAGES: [&str; 6] = [
+    "/",
+    "/nodes/node7",
+    "/orphans",
+    "/history",
+    "/usage",
+    "/audit",
+];
 
-struct Browser {
+pub struct Browser {
     address: String,
     cookie: String,
 }
 
 impl Browser {
-    fn new(controller: &Controller) -> Self {
+    pub fn new(controller: &Controller) -> Self {
         Self {
             address: http::address(&controller.daemon),
             cookie: String::new(),
         }
     }
 
-    fn get(&self, path: &str) -> Page {
+    pub fn get(&self, path: &str) -> Page {
         http::ask(&self.address, &format!("GET {path}"), &self.cookie)
     }
 
-    fn log_in(mut self, link: &str) -> Self {
+    pub fn log_in(mut self, link: &str) -> Self {
         self.cookie = self
             .get(link)
             .header("set-cookie")
@@ -36,12 +43,12 @@ impl Browser {
     }
 }
 
-fn start() -> Controller {
+pub fn start() -> Controller {
     Controller::with(&["--web", "127.0.0.1:0"])
 }
 
 /// The path of the link that `janitorctl web` printed.
-fn link(ran: Ran) -> String {
+pub fn link(ran: Ran) -> String {
     let url = ran.exits(0).stdout;
     url[url.find("/login?").unwrap()..].trim().to_owned()
 }
@@ -57,7 +64,7 @@ fn a_link_logs_in_once_and_nothing_shows_without_it() {
         &first.replace("/login?link", "janitor_session"),
     ] {
         stranger.cookie = cookie.to_owned();
-        for path in PAGES {
+        for path in PAGES.into_iter().chain(["/users/root", "/orders/1"]) {
             assert!(
                 !stranger
                     .get(path)
@@ -67,6 +74,8 @@ fn a_link_logs_in_once_and_nothing_shows_without_it() {
             );
         }
     }
+    let preview = http::ask(&stranger.address, &format!("HEAD {first}"), "");
+    assert_eq!(preview.status, 200);
     let browser = Browser::new(&controller).log_in(&first);
     for spent in [
         &first,
@@ -95,11 +104,8 @@ fn a_link_logs_in_once_and_nothing_shows_without_it() {
             405
         );
     }
-    browser.get("/nodes/nope%00").shows(404, "There is no node");
-    browser.get("/nope").shows(404, "There is no such page");
-    browser
-        .get("/usage?month=soon")
-        .shows(400, "is not a month");
+    bad_addresses_get_a_page_that_names_the_cause(&browser);
+    only_the_button_logs_out(&controller);
     browser.get("/nodes/node7?span=0s").shows(200, "GPU 1");
     browser
         .get("/audit?node=%00&user=%27")
@@ -108,6 +114,66 @@ fn a_link_logs_in_once_and_nothing_shows_without_it() {
     let late = link(controller.ctl("web"));
     Past::of(&controller).run("UPDATE web_logins SET expires_at = now()");
     stranger.get(&late).shows(401, "has expired");
+    browser.get("/").shows(401, "janitorctl web");
+}
+
+fn bad_addresses_get_a_page_that_names_the_cause(browser: &Browser) {
+    for (path, status, cause) in [
+        ("/nope", 404, "There is no such page"),
+        ("/nodes/nope%00", 404, "There is no node"),
+        ("/nodes/%ff", 400, "not valid UTF-8"),
+        ("/history?node=nope", 404, "There is no node nope"),
+        ("/users/nobody", 404, "No job of nobody"),
+        ("/orders/1", 404, "There is no order 1"),
+        ("/orders/first", 404, "There is no order first"),
+        ("/?page=two", 400, "<kbd>two</kbd> is not a whole number"),
+        ("/orphans?page=-1", 400, "is not a whole number"),
+        ("/?page=1&page=2", 400, "twice"),
+        ("/usage?month=soon", 400, "is not a month"),
+        ("/usage?by=usr", 400, "did you mean <kbd>user</kbd>"),
+        ("/nodes/node7?span=5", 400, "without a unit"),
+        ("/nodes/node7?since=2999-01-01", 400, "is in the future"),
+        ("/audit?usr=alice", 400, "did you mean <kbd>user</kbd>"),
+        (
+            "/audit?action=refsual",
+            400,
+            "did you mean <kbd>refusal</kbd>",
+        ),
+        (
+            "/audit?before=18446744073709551615",
+            400,
+            "is not the number of a row",
+        ),
+        ("/history?at=03/04/2026", 400, "is ambiguous"),
+        ("/history?at=1h&since=2h", 400, "Give either"),
+        ("/history?since=1h&until=2h", 400, "is after the end"),
+        ("/history?since=0000-01-01", 400, "is before 1970"),
+    ] {
+        browser
+            .get(path)
+            .shows(status, cause)
+            .shows(status, "<nav>");
+    }
+}
+
+fn only_the_button_logs_out(controller: &Controller) {
+    let browser = Browser::new(controller).log_in(&link(controller.ctl("web")));
+    let ask =
+        |method, cookie: &str| http::ask(&browser.address, &format!("{method} /logout"), cookie);
+    let from_elsewhere = format!("{}\r\nSec-Fetch-Site: same-site", browser.cookie);
+    let attempts = [
+        ("GET", &*browser.cookie),
+        ("HEAD", &browser.cookie),
+        ("POST", ""),
+        ("POST", &from_elsewhere),
+    ];
+    assert_eq!(
+        attempts.map(|(method, cookie)| ask(method, cookie).status),
+        [405, 405, 401, 403]
+    );
+    browser.get("/").shows(200, "Log out");
+    let page = ask("POST", &browser.cookie).shows(200, "You are logged out");
+    assert!(page.header("set-cookie").contains("Max-Age=0"));
     browser.get("/").shows(401, "janitorctl web");
 }
 
@@ -294,29 +360,9 @@ fn a_plot_stacks_its_holders_and_each_keeps_its_colour_on_every_gpu() {
     );
 }
 
-/// The document as Chromium has built it. The profile keeps the cookie.
-fn chromium(profile: &std::path::Path, url: &str) -> String {
-    assert!(url.starts_with("http://127.0.0.1:"), "{url}");
-    let flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking \
-        --disable-component-update --disable-sync --dump-dom";
-    let mut command = Command::new("timeout");
-    command.args([
-        "60",
-        &std::env::var("CHROMIUM").unwrap_or("chromium".to_owned()),
-    ]);
-    command
-        .args(flags.split_whitespace())
-        .args(is_root().then_some("--no-sandbox"));
-    run(command
-        .arg(format!("--user-data-dir={}", profile.display()))
-        .arg(url))
-    .exits(0)
-    .stdout
-}
-
 #[test]
 fn chromium_shows_a_hostile_command_line_as_text() {
-    let (controller, profile) = (start(), scratch());
+    let controller = start();
     let node = controller.node("node7", "");
     let hostile = "\"></title><img~src=x><script>document.title='owned'</script>";
     let steps = format!(
@@ -330,16 +376,23 @@ fn chromium_shows_a_hostile_command_line_as_text() {
     run(refused.args(["--pid", &healthy.pid.to_string()])).exits(3);
 
     let site = format!("http://{}", http::address(&controller.daemon));
-    let fleet = chromium(profile.path(), controller.ctl("web").exits(0).stdout.trim());
+    let mut tab = Chromium::start();
+    let mut chromium = |url: &str| {
+        tab.open(url);
+        tab.html()
+    };
+    let fleet = chromium(controller.ctl("web").exits(0).stdout.trim());
     assert!(fleet.contains("held by 1 orphan<"), "{fleet}");
     let script = "&lt;script&gt;document.title='owned'&lt;/script&gt;";
     for (path, texts) in [
         ("/nodes/node7", [script, "<polygon class=\"orphan\""]),
         ("/orphans", [script, "janitorctl reclaim node7 --pid"]),
+        ("/history", [script, "&lt;marquee&gt;eve"]),
+        ("/users/%3Cmarquee%3Eeve", [script, "&lt;iframe&gt;"]),
         ("/usage", ["&lt;marquee&gt;eve", "GPU-hours"]),
         ("/audit", [script, "&lt;iframe&gt;"]),
     ] {
-        let document = chromium(profile.path(), &format!("{site}{path}"));
+        let document = chromium(&format!("{site}{path}"));
         assert!(
             texts.iter().all(|text| document.contains(text)),
             "{path}: {document}"

@@ -3,11 +3,10 @@ use crate::connect::Place;
 use crate::exit::Exit;
 use crate::show::list::Cell;
 use janitor_domain::record::history::{AuditEntry, Query, audit_action};
-use janitor_domain::text::units::Span;
+use janitor_domain::report::Group;
+use janitor_domain::text;
+use janitor_domain::text::units::size_or_unknown;
 use janitor_proto::{Wire, v1};
-
-/// An entry takes no time, so none is exactly at the time that a person types.
-const AROUND: Span = Span::minutes(5);
 
 const EXAMPLES: &str = "\
 With a time of day, --at covers five minutes either side.
@@ -46,16 +45,14 @@ pub async fn run(
         },
         place.history().await?,
     );
-    if let Some(at) = listing.at.filter(|at| at.from == at.to) {
-        (query.since, query.until) = (
-            at.from.checked_sub(AROUND.duration()).ok(),
-            at.to.checked_add(AROUND.duration()).ok(),
-        );
+    if let Some(at) = listing.at {
+        query.widen_around(at);
     }
     let mut list = listing.format.begin(
         "entries",
         ["at", "by", "action", "node", "order", "reason", "summary"],
     )?;
+    list.wrap_last_column();
     let page = async |query: Query| {
         Ok(Wire::from_wire(
             client
@@ -68,10 +65,28 @@ pub async fn run(
     let mut count = 0;
     let take = |entries: Vec<AuditEntry>| {
         count += entries.len();
-        list.add(&entries, entries.iter().map(row))
+        let summary = |entry: &AuditEntry| {
+            let narrowed = listing
+                .format
+                .is_table()
+                .then(|| narrowed_summary(entry, &query));
+            narrowed
+                .flatten()
+                .unwrap_or_else(|| Cell::Long(entry.summary.clone(), 160))
+        };
+        list.add(
+            &entries,
+            entries.iter().map(|entry| row(entry, summary(entry))),
+        )
     };
     listing
-        .read(query.clone(), |entry: &AuditEntry| entry.id, page, take)
+        .read(
+            "entries",
+            query.clone(),
+            |entry: &AuditEntry| entry.id,
+            page,
+            take,
+        )
         .await?;
     list.end(serde_json::json!({}));
     if count == 0 {
@@ -80,7 +95,33 @@ pub async fn run(
     Ok(Exit::Done)
 }
 
-fn row(entry: &AuditEntry) -> [Cell; 7] {
+/// The summary of an entry with many jobs is cut short, perhaps before those that were asked for.
+/// So if only some of its jobs fit, this names them.
+fn narrowed_summary(entry: &AuditEntry, query: &Query) -> Option<Cell> {
+    let describe = |group: &Group| {
+        let job = group
+            .job
+            .as_ref()
+            .map_or(String::new(), |job| format!(" {job}"));
+        let (pids, size) = (text::pids(group.pids()), size_or_unknown(group.size()));
+        format!(
+            "{}'s {} job{job} ({pids}, {size})",
+            group.owner, group.verdict
+        )
+    };
+    let fitting = entry.groups.iter().filter(|group| query.fits(group));
+    let (fitting, all): (Vec<_>, _) = (fitting.map(describe).collect(), entry.groups.len());
+    let summary = format!(
+        "{} of its {all} jobs: {}",
+        fitting.len(),
+        fitting.join("; ")
+    );
+    (1..all)
+        .contains(&fitting.len())
+        .then_some(Cell::Long(summary, 160))
+}
+
+fn row(entry: &AuditEntry, summary: Cell) -> [Cell; 7] {
     [
         Cell::Time(Some(entry.at)),
         Cell::of(&entry.by),
@@ -88,6 +129,6 @@ fn row(entry: &AuditEntry) -> [Cell; 7] {
         Cell::maybe(entry.node.as_ref()),
         Cell::maybe(entry.order),
         Cell::Long(entry.reason.clone(), 60),
-        Cell::Long(entry.summary.clone(), 160),
+        summary,
     ]
 }

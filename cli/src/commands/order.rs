@@ -1,7 +1,7 @@
 use crate::connect::Place;
 use crate::exit::Exit;
 use crate::show;
-use crate::show::list::aligned;
+use crate::show::list::{aligned, say_wrapped};
 use anyhow::Context;
 use janitor_domain::act::outcome::Outcome;
 use janitor_domain::record::history::AuditEntry;
@@ -58,28 +58,29 @@ pub async fn run(place: &Place, Arguments { id, json }: Arguments) -> anyhow::Re
         );
         return Ok(Exit::Done);
     }
-    say!(
-        "order {id}: {} on {}",
-        order.action,
-        order.node.as_deref().unwrap_or_default()
-    );
-    say!("by {} at {}", order.by, show::time(order.at));
-    say!(
-        "reason: {}\n",
-        if order.reason.is_empty() {
-            "none was given"
-        } else {
-            &order.reason
-        }
-    );
+    let node = order.node.as_deref().unwrap_or_default();
+    say_wrapped(&format!("order {id}: {} on {node}", order.action));
+    say_wrapped(&format!("by {} at {}", order.by, show::time(order.at)));
+    match order.reason.as_str() {
+        "" => say!("reason: none was given"),
+        reason => say_wrapped(&format!("reason: {reason}")),
+    }
+    say!("");
     order
         .groups
         .iter()
         .for_each(|group| describe(group, outcome));
     match ended_at.zip(outcome) {
         Some((at, outcome)) => {
-            say!("outcome at {}: {}", show::time(at), outcome.summary());
-            outcome.notes.iter().for_each(|note| say!("  {note}"));
+            say_wrapped(&format!(
+                "outcome at {}: {}",
+                show::time(at),
+                outcome.summary()
+            ));
+            outcome
+                .notes
+                .iter()
+                .for_each(|note| say_wrapped(&format!("  {note}")));
         }
         None => say!("it has no outcome yet"),
     }
@@ -87,8 +88,11 @@ pub async fn run(place: &Place, Arguments { id, json }: Arguments) -> anyhow::Re
 }
 
 fn describe(group: &Group, outcome: Option<&Outcome>) {
-    let shares: Vec<_> = group
-        .memory
+    let memory = group
+        .parked
+        .as_ref()
+        .map_or(&group.memory, |parked| &parked.memory);
+    let shares: Vec<_> = memory
         .iter()
         .map(|it| format!(", {} on GPU {}", size_or_unknown(it.bytes), it.gpu))
         .collect();
@@ -96,16 +100,16 @@ fn describe(group: &Group, outcome: Option<&Outcome>) {
         .job
         .as_ref()
         .map_or(String::new(), |job| format!(", job {job}"));
-    say!(
-        "{}: {}{job}{}",
-        show::standing(group),
+    let standing = show::standing(group);
+    say_wrapped(&format!(
+        "{standing}: {}{job}{}",
         group.owner,
         shares.concat()
-    );
+    ));
     group
         .evidence
         .iter()
-        .for_each(|sentence| say!("  {sentence}"));
+        .for_each(|sentence| say_wrapped(&format!("  {sentence}")));
     let fate = |pid| {
         outcome
             .iter()
@@ -121,6 +125,8 @@ fn describe(group: &Group, outcome: Option<&Outcome>) {
             it.command.clone(),
         ]
     });
-    aligned(rows).iter().for_each(|line| say!("    {line}"));
+    aligned(rows)
+        .iter()
+        .for_each(|line| say_wrapped(&format!("    {line}")));
     say!("");
 }

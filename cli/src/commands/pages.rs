@@ -17,7 +17,7 @@ pub fn period(text: &str) -> Result<Period, String> {
 
 #[derive(clap::Args)]
 pub struct Window {
-    /// From this time: 2h, yesterday, "2026-12-24 03:00", or RFC 3339
+    /// From this time: 2h, 3am, monday, yesterday, "2026-12-24 03:00", or RFC 3339
     #[arg(long, value_name = "TIME", value_parser = period)]
     pub since: Option<Period>,
     /// Up to this time. A day counts whole
@@ -110,14 +110,15 @@ impl Listing {
         })
     }
 
-    /// Hands `take` the rows, oldest first, in one or more parts.
+    /// Hands `take` the rows, oldest first, in one or more parts. Returns whether it stopped at the limit.
     pub async fn read<T>(
         &self,
+        plural: &str,
         query: Query,
         id: fn(&T) -> u64,
         mut page: impl AsyncFnMut(Query) -> Result<Vec<T>>,
         mut take: impl FnMut(Vec<T>) -> Result<()>,
-    ) -> Result<()> {
+    ) -> Result<bool> {
         let Some(most) = self
             .limit
             .or(self.format.is_table().then_some(ROWS_IN_TABLE))
@@ -132,7 +133,7 @@ impl Listing {
                 after_id = rows.last().map(id);
                 take(rows)?;
             }
-            return Ok(());
+            return Ok(false);
         };
         // One more shows whether our own limit has hidden any.
         let (mut all, wanted) = (Vec::new(), self.limit.unwrap_or(most.saturating_add(1)));
@@ -150,10 +151,12 @@ impl Listing {
             all.extend(rows);
         }
         if all.len() > most {
-            remark!("showing the newest {most}: see --limit");
+            remark!("showing the newest {most} {plural}: see --limit");
         }
+        let is_at_limit = all.len() == wanted;
         all.truncate(most);
         all.reverse();
-        take(all)
+        take(all)?;
+        Ok(is_at_limit)
     }
 }

@@ -1,7 +1,7 @@
 //! A list as a table, as CSV or as JSON.
 
 pub use super::table::aligned;
-use super::table::fitted;
+use super::table::{Overflow, fitted, shortened, wrapped};
 use anyhow::Result;
 use clap::Args;
 use janitor_domain::report::Verdict;
@@ -59,7 +59,7 @@ impl Cell {
     fn for_people(self) -> String {
         let text = match self {
             Self::Text(text) => text,
-            Self::Long(text, most) => janitor_domain::text::line(&text, most),
+            Self::Long(text, most) => shortened(&text, most),
             Self::Bytes(bytes) => size_or_unknown(bytes),
             Self::Time(at) => at.map(super::time).unwrap_or_default(),
             Self::Hours(hours) if hours > 0.0 && hours < 0.005 => "<0.01".to_owned(),
@@ -124,6 +124,7 @@ impl Format {
             has_items: false,
             table: vec![columns.map(heading)],
             spare: Vec::new(),
+            overflow: Overflow::Cut,
             in_csv,
         })
     }
@@ -140,6 +141,7 @@ pub struct List<const N: usize> {
     has_items: bool,
     table: Vec<[String; N]>,
     spare: Vec<String>,
+    overflow: Overflow,
     in_csv: [bool; N],
 }
 
@@ -155,6 +157,11 @@ impl<const N: usize> List<N> {
     /// The columns that a narrow terminal may leave out, in that order.
     pub fn may_hide(&mut self, columns: &[&str]) {
         self.spare = columns.iter().copied().map(heading).collect();
+    }
+
+    /// A narrow terminal then continues the last column on further lines, and does not cut it.
+    pub fn wrap_last_column(&mut self) {
+        self.overflow = Overflow::Wrap;
     }
 
     pub fn add<T: Serialize>(
@@ -202,6 +209,7 @@ impl<const N: usize> List<N> {
             let (lines, hidden) = fitted(
                 self.table,
                 &self.spare,
+                self.overflow,
                 super::screen().map(|(_, columns)| columns),
             );
             super::write(
@@ -215,6 +223,15 @@ impl<const N: usize> List<N> {
             }
         }
     }
+}
+
+/// Prints a line. On a terminal that is too narrow it breaks between words, and continues further in.
+pub fn say_wrapped(line: &str) {
+    let Some((_, columns)) = super::screen() else {
+        return say!("{line}");
+    };
+    let indent = line.len() - line.trim_start_matches(' ').len();
+    say!("{}", wrapped(line, indent + 2, columns).join("\n"));
 }
 
 fn csv_lines<const N: usize>(

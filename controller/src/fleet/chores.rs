@@ -49,6 +49,7 @@ async fn round(fleet: &Fleet, name: Loop, started: Instant, receivers: Receivers
         Loop::Expiry => expire(fleet).await,
         Loop::History => {
             store::holdings::prune(reports, config.keep_history).await?;
+            store::conditions::prune(reports, config.keep_history).await?;
             store::usage::sum_days(reports, config.keep_history).await
         }
     }

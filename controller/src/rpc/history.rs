@@ -1,4 +1,4 @@
-//! Holdings, the audit log and usage.
+//! Holdings and conditions, the audit log and usage.
 
 use super::{Answer, Api, trouble};
 use crate::store::{history, usage};
@@ -46,6 +46,15 @@ impl v1::history_server::History for Api {
 
     async fn holdings(&self, request: Request<v1::Query>) -> Answer<v1::HoldingsResponse> {
         let query = self.query(request).await?;
+        if query.of_conditions {
+            let conditions = history::conditions(&self.reports, &query).await;
+            let absences = history::absences(&self.reports, &query).await;
+            return Ok(Response::new(v1::HoldingsResponse {
+                conditions: conditions.map_err(trouble)?.into_wire(),
+                absences: absences.map_err(trouble)?.into_wire(),
+                ..Default::default()
+            }));
+        }
         let holdings = history::holdings(&self.reports, &query)
             .await
             .map_err(trouble)?;
@@ -55,6 +64,7 @@ impl v1::history_server::History for Api {
         Ok(Response::new(v1::HoldingsResponse {
             holdings: holdings.into_wire(),
             gaps: gaps.into_wire(),
+            ..Default::default()
         }))
     }
 

@@ -2,7 +2,7 @@
 
 use super::holding_rules::{Observation, StoredGroup};
 use super::set_aside::Unstorable;
-use super::{Connection, holdings};
+use super::{Connection, conditions, holdings};
 use anyhow::Result;
 use janitor_domain::record::event::Change;
 use janitor_domain::report::bounds::MOST_GROUPS;
@@ -53,6 +53,7 @@ pub async fn apply(
         skipped,
     };
     holdings::record(db, node, event, &observation).await?;
+    conditions::record(db, node, event, report).await?;
     put_report(db, node, report).await
 }
 

@@ -1,11 +1,11 @@
-//! Reads holdings, gaps and the audit log, a page at a time.
+//! Reads holdings, conditions, gaps and the audit log, a page at a time.
 
 use super::{Pool, signed};
 use anyhow::Result;
 use janitor_domain::observe::job::JobKind;
 use janitor_domain::record::history::{AuditEntry, NodeGap, Query};
 use janitor_domain::report::Verdict;
-use janitor_domain::report::holding::{Gap, Holding};
+use janitor_domain::report::holding::{Condition, Gap, Holding};
 use jiff::Timestamp;
 use sqlx::types::Json;
 use std::collections::BTreeMap;
@@ -113,7 +113,38 @@ pub async fn holdings(pool: &Pool, query: &Query) -> Result<Vec<Holding>> {
         .collect())
 }
 
+/// They are nobody's, so none fits a filter on groups other than the GPU. One of a whole node is of each GPU.
+pub async fn conditions(pool: &Pool, query: &Query) -> Result<Vec<Condition>> {
+    if query.picks_jobs() || query.order.is_some() {
+        return Ok(Vec::new());
+    }
+    let select = sqlx::query_scalar!(
+        r#"SELECT to_jsonb(it) || (
+            SELECT jsonb_build_object('peak_bytes', max(bytes), 'sizes', coalesce(jsonb_agg(sizes ORDER BY event), '[]'))
+            FROM condition_sizes sizes WHERE condition_id = it.id
+        ) AS "condition!: Json<Condition>"
+        FROM (
+            SELECT * FROM conditions
+            WHERE ($1::bigint IS NULL OR id < $1) AND ($2::bigint IS NULL OR id > $2) AND ($3::text IS NULL OR node = $3)
+                AND ($4::text IS NULL OR uuid IS NULL OR gpu::text = $4 OR lower(uuid) = lower($4))
+                AND ($5::text IS NULL OR ended_at IS NULL OR ended_at >= $5::timestamptz)
+                AND ($6::text IS NULL OR started_at <= $6::timestamptz)
+            ORDER BY CASE WHEN $2 IS NOT NULL THEN id END, id DESC LIMIT $7
+        ) it ORDER BY CASE WHEN $2 IS NOT NULL THEN id END, id DESC"#,
+        signed(query.before_id),
+        signed(query.after_id),
+        query.node,
+        query.gpu,
+        time(query.since),
+        time(query.until),
+        limit(query)
+    );
+    let rows = select.fetch_all(pool).await?;
+    Ok(rows.into_iter().map(|row| row.0).collect())
+}
+
 /// One of an entry's groups must fit all the filters on groups. An outcome is about the groups of its order.
+/// With an owner or a job, an index first narrows the log down to the entries that may fit.
 pub async fn audit(pool: &Pool, query: &Query) -> Result<Vec<AuditEntry>> {
     let job = JobFilter::new(query);
     let select = sqlx::query_scalar!(
@@ -124,6 +155,11 @@ pub async fn audit(pool: &Pool, query: &Query) -> Result<Vec<AuditEntry>> {
                 AND ($3::text IS NULL OR node = $3) AND ($4::bigint IS NULL OR order_id = $4)
                 AND ($5::text IS NULL OR by = $5) AND ($6::text IS NULL OR action = $6)
                 AND ($7::text IS NULL OR at >= $7::timestamptz) AND ($8::text IS NULL OR at <= $8::timestamptz)
+                AND (coalesce($9::text, $12::text) IS NULL OR id = ANY(ARRAY(
+                    SELECT coalesce(of_order.id, named.id) FROM audit named LEFT JOIN audit of_order USING (order_id)
+                    WHERE owners_and_jobs(named.groups) @> owners_and_jobs(
+                        jsonb_build_array(jsonb_build_object('owner', $9, 'job', jsonb_build_object('id', $12))))
+                )))
                 AND (coalesce($9::text, $10::text, $11::text, $12::text) IS NULL AND $13::bigint IS NULL OR EXISTS (
                     SELECT FROM jsonb_array_elements(
                         coalesce((SELECT (body->'targets') || coalesce(body->'unpins', '[]') FROM orders WHERE id = order_id), groups)
@@ -183,6 +219,29 @@ pub async fn gaps(pool: &Pool, times: &[NodeGap]) -> Result<Vec<NodeGap>> {
         .into_iter()
         .map(|row| row.0)
         .collect())
+}
+
+/// The times in which the query's node was not in the fleet. There are none unless it names a node and a start.
+pub async fn absences(pool: &Pool, query: &Query) -> Result<Vec<NodeGap>> {
+    let Some((node, since)) = query.node.as_ref().zip(query.since) else {
+        return Ok(Vec::new());
+    };
+    let select = sqlx::query_scalar!(
+        r#"SELECT jsonb_build_object('node', $1::text, 'started_at', started_at, 'ended_at', ended_at) AS "absence!: Json<NodeGap>"
+        FROM (
+            SELECT $2::text::timestamptz AS started_at, min(joined_at) AS ended_at FROM memberships WHERE node = $1
+            UNION ALL
+            SELECT removed_at, (SELECT min(joined_at) FROM memberships WHERE node = $1 AND joined_at >= left_it.removed_at)
+            FROM memberships left_it WHERE node = $1 AND removed_at IS NOT NULL
+        ) it
+        WHERE (ended_at IS NULL OR ended_at > $2::text::timestamptz) AND ($3::text IS NULL OR started_at <= $3::timestamptz)
+        ORDER BY started_at"#,
+        node,
+        since.to_string(),
+        time(query.until)
+    );
+    let rows = select.fetch_all(pool).await?;
+    Ok(rows.into_iter().map(|row| row.0).collect())
 }
 
 /// The holdings that lasted until `since` or later, and had one of these verdicts then.

@@ -2,7 +2,7 @@
 //! `holding_rules` decides what to write.
 
 use super::holding_rules::{Begun, Ended, NewSegment, Observation, OpenHolding, Updated};
-use super::{Connection, Pool, holding_rules, usage};
+use super::{Connection, Pool, conditions, holding_rules, usage};
 use anyhow::Result;
 use janitor_domain::act::order::Order;
 use janitor_domain::act::outcome::Outcome;
@@ -137,7 +137,8 @@ async fn end(db: &mut Connection, rows: &[Ended]) -> Result<()> {
     Ok(())
 }
 
-/// Ends each of the node's open holdings where it was last seen. `now` is the end of the node's silence.
+/// Ends each of the node's open holdings and conditions where it was last seen. `now` is the end of the
+/// node's silence.
 pub async fn end_all(
     db: &mut Connection,
     node: &str,
@@ -155,6 +156,7 @@ pub async fn end_all(
         ending.word(),
     );
     let ends = update.fetch_all(&mut *db).await?;
+    conditions::end_all(db, node, now).await?;
     usage::forget_from(db, ends.iter().map(|end| end.0).min().unwrap_or(now)).await
 }
 

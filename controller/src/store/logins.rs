@@ -42,3 +42,12 @@ pub async fn is_valid(pool: &Pool, session: &str) -> Result<bool> {
     );
     Ok(select.fetch_optional(pool).await?.is_some())
 }
+
+pub async fn end(pool: &Pool, session: &str) -> Result<()> {
+    let delete = sqlx::query!(
+        "DELETE FROM web_logins WHERE digest = $1",
+        secret::digest(session.as_bytes())
+    );
+    delete.execute(pool).await?;
+    Ok(())
+}

@@ -1,6 +1,7 @@
 //! All SQL. Times go in as text and rows come out as JSON, so they need no types of their own here.
 
 pub mod audit;
+pub mod conditions;
 pub mod events;
 pub mod history;
 pub mod holdings;
@@ -13,6 +14,7 @@ pub mod overview;
 pub mod plans;
 pub mod policies;
 pub mod postgres;
+pub mod ranking;
 pub mod sessions;
 pub mod tokens;
 pub mod usage;

@@ -72,33 +72,3 @@ pub async fn read(pool: &Pool) -> Result<Overview> {
     let Json(overview) = select.fetch_one(pool).await?;
     Ok(overview)
 }
-
-/// The nodes whose names or labels contain the text: the worst leaks first, then the offline, and node9 before node10.
-pub async fn worst_first(pool: &Pool, containing: &str) -> Result<Vec<String>> {
-    let select = sqlx::query_scalar!(
-"SELECT nodes.name FROM nodes LEFT JOIN online_nodes online USING (name)
-         LEFT JOIN (
-             SELECT node, sum(bytes) FILTER (WHERE verdict = 'orphan') AS orphaned, sum(bytes) AS doubtful
-             FROM groups WHERE verdict IN ('orphan', 'suspect') GROUP BY node
-         ) leaks ON node = name
-         WHERE strpos(name, $1) > 0 OR EXISTS (SELECT FROM jsonb_each_text(labels) WHERE key || '=' || value = $1)
-         ORDER BY orphaned DESC NULLS LAST, doubtful DESC NULLS LAST, online.name IS NOT NULL,
-             rtrim(nodes.name, '0123456789'), length(nodes.name), nodes.name",
-containing
-);
-    Ok(select.fetch_all(pool).await?)
-}
-
-/// Each orphan's and suspect's node and id, orphans and the largest first.
-pub async fn leaks(pool: &Pool) -> Result<Vec<(String, String)>> {
-    let select = sqlx::query!(
-        "SELECT node, id FROM groups WHERE verdict IN ('orphan', 'suspect')
-        ORDER BY verdict, bytes DESC, node, id"
-    );
-    Ok(select
-        .fetch_all(pool)
-        .await?
-        .into_iter()
-        .map(|row| (row.node, row.id))
-        .collect())
-}

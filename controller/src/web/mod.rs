@@ -1,20 +1,26 @@
 //! The web page and the metrics. It only reads, runs no script, and asks nothing of any other site.
 
 mod audit;
+mod cards;
+mod fields;
 mod fleet;
+mod history;
 mod login;
 mod metrics;
 mod node;
+mod order;
 mod orphans;
 mod page;
 mod plot;
 mod usage;
+mod user;
 
 use crate::fleet::Fleet;
 
 use axum::extract::State;
 use axum::http::{HeaderValue, StatusCode, header};
-use axum::{Router, middleware, response::Response, routing::get};
+use axum::routing::{get, post};
+use axum::{Router, middleware, response::Response};
 use std::sync::Arc;
 
 type Shared = State<Arc<Fleet>>;
@@ -36,12 +42,17 @@ pub async fn serve(fleet: Arc<Fleet>, listener: tokio::net::TcpListener) -> anyh
         .route("/orphans", get(orphans::page))
         .route("/usage", get(usage::page))
         .route("/audit", get(audit::page))
+        .route("/history", get(history::page))
+        .route("/orders/{id}", get(order::page))
+        .route("/users/{name}", get(user::page))
+        .route("/logout", post(login::end))
         .route_layer(middleware::from_fn_with_state(
             fleet.clone(),
             login::require,
         ));
     let site = pages
-        .route("/login", get(login::trade))
+        // Mail scanners and chat previews try a link with HEAD, which must not use it up.
+        .route("/login", get(login::trade).head(StatusCode::OK))
         .route(
             "/style.css",
             get((
@@ -52,10 +63,16 @@ pub async fn serve(fleet: Arc<Fleet>, listener: tokio::net::TcpListener) -> anyh
         .route("/metrics", get(scrape))
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(readiness))
-        .fallback(async || page::Problem::new(StatusCode::NOT_FOUND, "There is no such page."))
+        .fallback(async || page::Problem::not_found("There is no such page."))
+        .method_not_allowed_fallback(wrong_method)
         .layer(middleware::map_response(add_headers))
         .with_state(fleet);
     Ok(axum::serve(listener, site).await?)
+}
+
+async fn wrong_method() -> page::Problem {
+    let text = "These pages only read. To log out, use the button at the top.";
+    page::Problem::new(StatusCode::METHOD_NOT_ALLOWED, text)
 }
 
 async fn add_headers(mut response: Response) -> Response {

@@ -1,38 +1,32 @@
+//! The list of leaks: orphans, unexplained memory and suspects.
+
+use super::cards::{self, Card};
+use super::fields::Fields;
 use super::page::{Page, Pager};
 use super::{Shared, page};
-use crate::store::{nodes, overview};
-use axum::extract::{Query, State};
-use janitor_domain::act::advice;
-use janitor_domain::report::{Group, Node, Verdict};
-use janitor_domain::text;
-use janitor_domain::text::units::size_or_unknown;
-
-#[derive(serde::Deserialize)]
-pub struct Asked {
-    page: Option<usize>,
-}
+use crate::store::ranking;
+use axum::extract::State;
 
 #[derive(askama::Template)]
 #[template(path = "orphans.html")]
-struct Orphans<'a> {
-    leaks: Vec<(&'a Node, &'a Group)>,
+struct Leaks {
+    online: Vec<Card>,
+    offline: Vec<Card>,
+    unread_nodes: i64,
     pager: Pager,
 }
 
-pub async fn page(State(fleet): Shared, Query(asked): Query<Asked>) -> Page {
-    let all = overview::leaks(&fleet.reports).await?;
-    let (pager, shown) = Pager::cut(&all, asked.page);
-    let names: Vec<_> = shown.iter().map(|(node, _)| node.clone()).collect();
-    let nodes = nodes::load(&fleet.reports, &names, &[Verdict::Orphan, Verdict::Suspect]).await?;
-    let leaks = shown.iter().filter_map(|(name, id)| {
-        let node = nodes.iter().find(|node| node.name == *name)?;
-        Some((
-            node,
-            node.report.groups.iter().find(|group| group.id == *id)?,
-        ))
-    });
-    page::render(&Orphans {
-        leaks: leaks.collect(),
+pub async fn page(State(fleet): Shared, fields: Fields) -> Page {
+    fields.allow(&["page"])?;
+    let pool = &fleet.reports;
+    let (all, unread) = tokio::try_join!(ranking::leaks(pool), ranking::unread(pool))?;
+    let (pager, shown) = Pager::cut(&all, fields.number("page")?);
+    let cards = cards::load(pool, shown).await?;
+    let (offline, online) = cards.into_iter().partition(|card| card.is_old);
+    page::render(&Leaks {
+        online,
+        offline,
+        unread_nodes: unread.nodes,
         pager,
     })
 }

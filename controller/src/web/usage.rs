@@ -1,17 +1,11 @@
+use super::fields::Fields;
 use super::page::{Page, Pager, Problem};
 use super::{Shared, page};
 use crate::store::usage;
-use axum::extract::{Query, State};
+use axum::extract::State;
 use janitor_domain::record::usage::{By, Usage, percent};
 use janitor_domain::text::moment::Period;
 use janitor_domain::text::units::Size;
-
-#[derive(serde::Deserialize)]
-pub struct Asked {
-    by: Option<By>,
-    month: Option<String>,
-    page: Option<usize>,
-}
 
 #[derive(askama::Template)]
 #[template(path = "usage.html")]
@@ -25,20 +19,21 @@ struct Report<'a> {
     pager: Pager,
 }
 
-pub async fn page(State(fleet): Shared, Query(asked): Query<Asked>) -> Page {
-    let (by, month) = (
-        asked.by.unwrap_or(By::User),
-        asked.month.filter(|month| !month.is_empty()),
+pub async fn page(State(fleet): Shared, fields: Fields) -> Page {
+    fields.allow(&["by", "month", "page"])?;
+    let (by, clock) = (
+        fields.read("by", str::parse)?.unwrap_or(By::User),
+        page::clock(),
     );
-    let clock = page::clock();
-    let period = clock
-        .month(month.as_deref().unwrap_or("this"))
-        .map_err(Problem::bad_request)?;
+    let period = match fields.read("month", |month| clock.month(month))? {
+        Some(period) => period,
+        None => clock.month("this").map_err(Problem::bad_request)?,
+    };
     let window = (period.from.as_millisecond(), period.to.as_millisecond());
     let (all, observed) =
         usage::report(&fleet.reports, by, window, fleet.config.keep_history).await?;
     let ((pager, rows), most_hours) = (
-        Pager::cut(&all, asked.page),
+        Pager::cut(&all, fields.number("page")?),
         all.first().map_or(0.0, |row| row.gpu_hours),
     );
     let month = clock
@@ -67,13 +62,14 @@ fn layers(row: &Usage) -> [(&'static str, f64); 3] {
     ]
 }
 
-fn hours(row: &Usage) -> [f64; 6] {
+/// Each with its label on a narrow screen, which has no headings.
+fn hours(row: &Usage) -> [(&'static str, f64); 6] {
     [
-        row.gpu_hours,
-        row.idle_gpu_hours,
-        row.orphaned_gpu_hours,
-        row.gib_hours,
-        row.idle_gib_hours,
-        row.orphaned_gib_hours,
+        ("GPU-hours", row.gpu_hours),
+        ("idle", row.idle_gpu_hours),
+        ("orphaned", row.orphaned_gpu_hours),
+        ("GiB-hours", row.gib_hours),
+        ("idle", row.idle_gib_hours),
+        ("orphaned", row.orphaned_gib_hours),
     ]
 }

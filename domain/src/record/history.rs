@@ -6,6 +6,8 @@ use crate::observe::Pid;
 
 use crate::policy::decide::Step;
 use crate::report::{Group, Verdict};
+use crate::text::moment::Period;
+use crate::text::units::Span;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -124,4 +126,36 @@ pub struct Query {
     /// Of the audit log only.
     pub by: Option<String>,
     pub action: Option<String>,
+    /// Of history only: it lists conditions, in place of holdings.
+    pub of_conditions: bool,
+}
+
+impl Query {
+    /// Whether it asks for some jobs and not others, by more than their place and time.
+    pub fn picks_jobs(&self) -> bool {
+        self.user.is_some() || self.job.is_some() || self.pid.is_some() || self.verdict.is_some()
+    }
+
+    /// Whether one of an audit entry's groups is among those that are asked for.
+    pub fn fits(&self, group: &Group) -> bool {
+        let is_on = |gpu: &String| {
+            let mut shares = group.memory.iter();
+            shares.any(|it| it.gpu.to_string() == *gpu || it.uuid.eq_ignore_ascii_case(gpu))
+        };
+        self.user.as_ref().is_none_or(|user| group.owner == *user)
+            && self.job.as_ref().is_none_or(|job| group.is_of_job(job))
+            && self.pid.is_none_or(|pid| group.involves(pid))
+            && self.verdict.is_none_or(|verdict| group.verdict == verdict)
+            && self.gpu.as_ref().is_none_or(is_on)
+    }
+
+    /// An audit entry takes no time, so none is exactly at the time that a person types. If `at` is an
+    /// instant, this covers five minutes either side of it.
+    pub fn widen_around(&mut self, at: Period) {
+        let margin = Span::minutes(5).duration();
+        if at.from == at.to {
+            self.since = at.from.checked_sub(margin).ok();
+            self.until = at.to.checked_add(margin).ok();
+        }
+    }
 }

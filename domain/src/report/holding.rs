@@ -1,4 +1,4 @@
-//! Reports over time: who held a GPU from when to when, and when nobody was watching.
+//! Reports over time: who held a GPU from when to when, what nobody held, and when nobody was watching.
 
 use super::verdict::{Reason, Verdict};
 use crate::observe::Pid;
@@ -106,4 +106,45 @@ impl Holding {
 pub struct Gap {
     pub from: Timestamp,
     pub to: Timestamp,
+}
+
+/// A time in which a GPU had memory that no process explains, or in which its memory could not be read.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Condition {
+    pub id: u64,
+    pub node: String,
+    pub kind: ConditionKind,
+    /// Both are absent if it is of the whole node.
+    pub gpu: Option<u32>,
+    pub uuid: Option<String>,
+    pub started_at: Timestamp,
+    pub ended_at: Option<Timestamp>,
+    /// These two are of unexplained memory only.
+    pub peak_bytes: Option<u64>,
+    pub sizes: Vec<SizeStep>,
+}
+
+/// A size that lasts until the next one starts.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct SizeStep {
+    pub started_at: Timestamp,
+    pub bytes: u64,
+}
+
+crate::words! {
+    ConditionKind as "condition" {
+        Unexplained = "unexplained",
+        Maintenance = "maintenance",
+        NoFigures = "no-figures",
+    }
+}
+
+impl ConditionKind {
+    pub fn meaning(self) -> &'static str {
+        match self {
+            Self::Unexplained => "no process explains this memory",
+            Self::Maintenance => "the agent had let go of the driver",
+            Self::NoFigures => "the driver gave no figures",
+        }
+    }
 }
