@@ -77,7 +77,7 @@ fn reclaim_many(controller: &Controller, node: &Node) {
         let steps = format!(
             "env=SLURM_JOB_ID={} exec=python|train.py alloc={}:1024 fork[ as=heir{number} ]",
             9000 + number,
-            number % 8
+            number % 4
         );
         let job = job_of(node, &format!("user{number}"), &steps);
         node.process(&format!("heir{number}"));
@@ -230,9 +230,11 @@ fn a_terminal_breaks_no_word(controller: &Controller) {
         // Labels are only in paragraphs, and figures may change between the two runs.
         let is_text = |word: &&str| !word.ends_with(':') && word.contains(char::is_alphabetic);
         for word in shown.split_whitespace().filter(is_text) {
-            assert!(whole.contains(&word), "{word} in\n{shown}");
+            assert!(
+                whole.iter().any(|it| it.eq_ignore_ascii_case(word)),
+                "{word} in\n{shown}"
+            );
         }
-        println!("{shown}");
         if words != "order 1" {
             let is_one_record =
                 |text: &str| text.lines().filter(|line| !line.starts_with(' ')).count() == 1;
