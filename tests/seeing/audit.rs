@@ -80,6 +80,17 @@ fn every_deed_is_on_record_and_can_be_found() {
     controller
         .ctl("order 2")
         .complains(1, "there is no order 2");
+
+    Past::of(&controller).run(
+        "INSERT INTO orders (node, key, local, body) SELECT node, 'key', true, jsonb_build_object(
+            'targets', '[]'::jsonb, 'permit', jsonb_build_object('gpus', jsonb_build_array(body->'gpus'->1->'uuid'))
+         ) FROM reports;
+         INSERT INTO audit (at, by, action, node, order_id, reason, summary, groups)
+            VALUES (now(), 'admin', 'reset', 'node7', lastval(), '', '', '[]')",
+    );
+    assert_eq!(actions(&controller, "--gpu 1"), "refusal keep reset");
+    assert_eq!(actions(&controller, "--gpu 0"), "reclaim outcome");
+    assert_eq!(actions(&controller, "--gpu 1 --user alice"), "");
 }
 
 #[test]

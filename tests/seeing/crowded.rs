@@ -12,17 +12,18 @@ use janitor_tests::*;
 
 const JOBS: usize = 22;
 
-/// Thirty jobs in a row on each GPU, with an hour of maintenance and one without figures. And ten minutes
-/// ago, ten small ones at once on GPU 0, of which `zoe`'s was the least.
+/// 220 jobs one after another, with times in maintenance, without figures and not watched. And ten
+/// minutes ago, ten small ones at once on GPU 0, of which `zoe`'s was the least.
 const A_BUSY_DAY: &str = "
     UPDATE memberships SET joined_at = now() - interval '22 h';
     CREATE TEMP TABLE made AS
         SELECT gpu, 'run' || n AS name, (ARRAY['alice', 'bob', 'chen', 'dana', 'emeka'])[1 + (n / 3 + gpu) % 5] AS owner,
             (ARRAY['torchrun --nproc-per-node 4 train.py', 'python sweep.py --lr 3e-4', 'vllm serve llama-70b',
                 'python -m ipykernel_launcher', 'deepspeed pretrain.py'])[1 + (n / 3 + gpu) % 5] AS command,
-            now() - interval '21 h' + n * interval '40 min' AS started_at, interval '38 min' AS length,
+            now() - interval '21 h' + n * interval '40 min' AS started_at, interval '40 min' AS length,
             (15 + (n / 3 * 17 + gpu * 11) % 50)::bigint << 30 AS bytes
-        FROM generate_series(0, 7) gpu, generate_series(0, 30) n WHERE n NOT IN (12, 13) AND (gpu, n / 2) <> (3, 10)
+        FROM generate_series(0, 7) gpu, generate_series(0, 30) n
+        WHERE n NOT IN (12, 13) AND (gpu, n / 2) <> (3, 10) AND NOT (gpu IN (4, 5) AND n > 25)
         UNION ALL
         SELECT 0, 'small' || n, CASE n WHEN 1 THEN 'zoe' ELSE 'student' || n END, 'python homework.py',
             now() - interval '15 min', interval '10 min', n::bigint << 30
@@ -38,6 +39,13 @@ const A_BUSY_DAY: &str = "
         UNION ALL
         SELECT node, 'no-figures', 3, body->'gpus'->3->>'uuid', now() - interval '7 h 40 min', now() - interval '6 h 20 min' FROM reports;
     INSERT INTO gaps VALUES ('node7', now() - interval '17 h', now() - interval '16 h 30 min')";
+
+/// Has the orphan on GPU 4 and the stuck memory on GPU 5 begin three hours earlier.
+const OLD_LEAKS: &str = "
+    WITH moved AS (UPDATE holdings SET started_at = started_at - interval '3 h' WHERE gpu = 4 AND ended_at IS NULL RETURNING id)
+    UPDATE segments SET started_at = started_at - interval '3 h' FROM moved WHERE holding_id = id;
+    WITH moved AS (UPDATE conditions SET started_at = started_at - interval '3 h' WHERE ended_at IS NULL RETURNING id)
+    UPDATE condition_sizes SET started_at = started_at - interval '3 h' FROM moved WHERE condition_id = id";
 
 /// Whatever reaches past the screen's right edge, or is cut off by a box around it.
 const OVERFLOWING: &str = "[...document.querySelectorAll('body *:not(svg *)')]
@@ -114,6 +122,7 @@ fn a_crowded_node_can_be_read_at_every_width() {
     crashed.kill();
     make_stuck(&node, 5, 40_000);
     controller.report("node7");
+    Past::of(&controller).run(OLD_LEAKS);
 
     let browser = Browser::new(&controller).log_in(&link(controller.ctl("web")));
     the_last_job_of_an_order_is_found(&controller, &browser);
@@ -156,7 +165,7 @@ fn the_last_job_of_an_order_is_found(controller: &Controller, browser: &Browser)
     );
     browser
         .get(&format!("/users/{owner}"))
-        .shows(200, "<a href=\"/orders/1\">reclaimed by admin (order 1)");
+        .shows(200, "href=\"/orders/1\">reclaimed by admin (order 1)");
 }
 
 fn the_audit_page_has_every_filter(browser: &Browser) {
@@ -200,6 +209,10 @@ fn history_names_every_holder(browser: &Browser) {
         ["python homework.py", "up to 1.0 GiB, active"]
     );
 
+    browser
+        .get("/nodes/node7?since=500d")
+        .shows(200, "<title>no longer kept");
+
     // Each row comes on exactly one page.
     let (mut next, mut jobs, mut times_in_maintenance) =
         (Some("/history?until=1m".to_owned()), Vec::new(), 0);
@@ -215,7 +228,7 @@ fn history_names_every_holder(browser: &Browser) {
         next = older.first().map(|path| path.replace("&#38;", "&"));
     }
     jobs.sort();
-    assert_eq!((jobs, times_in_maintenance), ((1..=240).collect(), 1));
+    assert_eq!((jobs, times_in_maintenance), ((1..=230).collect(), 1));
 }
 
 fn a_terminal_breaks_no_word(controller: &Controller) {

@@ -336,9 +336,8 @@ fn a_plot_stacks_its_holders_and_each_keeps_its_colour_on_every_gpu() {
         });
     }
     past.run("UPDATE holdings SET uuid = (SELECT body->'gpus'->gpu->>'uuid' FROM reports)");
-    let page = Browser::new(&controller)
-        .log_in(&link(controller.ctl("web")))
-        .get("/nodes/node7");
+    let browser = Browser::new(&controller).log_in(&link(controller.ctl("web")));
+    let page = browser.get("/nodes/node7");
     // Of 79.6 GiB, 40 are 50.22% and 60 are 75.33%. The top is at 0.
     let lower = r#"points="0,49.78 480,49.78 480,100.00 0,100.00""#;
     let upper = r#"points="0,24.67 480,24.67 480,49.78 0,49.78""#;
@@ -358,6 +357,19 @@ fn a_plot_stacks_its_holders_and_each_keeps_its_colour_on_every_gpu() {
         expected
             .map(|(colour, points, owner)| format!("\"holder{colour}\" {points}><title>{owner}"))
     );
+
+    past.run(
+        "UPDATE memberships SET joined_at = now() - interval '2 d';
+         UPDATE segments SET bytes = NULL, started_at = now() - interval '1 h' WHERE holding_id = 4;
+         INSERT INTO holdings (node, boot_id, group_id, gpu, uuid, owner, command, pids, started_at, ended_at)
+             SELECT node, '', n, gpu, uuid, 'carol', '', '{}', now() - interval '2 h', now()
+             FROM holdings, generate_series(1, 300) n WHERE id = 1;
+         INSERT INTO segments SELECT id, 1, started_at, 'active', NULL, NULL, 1000 FROM holdings WHERE id > 4",
+    );
+    browser
+        .get("/nodes/node7")
+        .shows(200, "<title>102 more, each too small to draw")
+        .shows(200, "<title>size unknown");
 }
 
 #[test]

@@ -144,6 +144,7 @@ pub async fn conditions(pool: &Pool, query: &Query) -> Result<Vec<Condition>> {
 }
 
 /// One of an entry's groups must fit all the filters on groups. An outcome is about the groups of its order.
+/// A GPU alone also finds the orders that name it, since a reset has no groups.
 /// With an owner or a job, an index first narrows the log down to the entries that may fit.
 pub async fn audit(pool: &Pool, query: &Query) -> Result<Vec<AuditEntry>> {
     let job = JobFilter::new(query);
@@ -173,6 +174,11 @@ pub async fn audit(pool: &Pool, query: &Query) -> Result<Vec<AuditEntry>> {
                         AND ($15::text IS NULL OR g->'job'->>'kind' = $15)
                         AND ($13 IS NULL OR (g->'processes') || (g->'allocations')
                             @> jsonb_build_array(jsonb_build_object('pid', $13)))
+                ) OR coalesce($9, $10, $12) IS NULL AND $13 IS NULL AND EXISTS (
+                    SELECT FROM orders LEFT JOIN reports USING (node), jsonb_array_elements_text(orders.body->'permit'->'gpus') uuid
+                    WHERE orders.id = order_id AND (lower(uuid) = lower($11) OR EXISTS (
+                        SELECT FROM jsonb_array_elements(reports.body->'gpus') gpu WHERE gpu->>'uuid' = uuid AND gpu->>'index' = $11
+                    ))
                 ))
             ORDER BY CASE WHEN $2 IS NOT NULL THEN id END, id DESC LIMIT $16
         ) it ORDER BY CASE WHEN $2 IS NOT NULL THEN id END, id DESC"#,

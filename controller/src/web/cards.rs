@@ -154,6 +154,7 @@ pub async fn load(pool: &Pool, items: &[Item]) -> Result<Vec<Card>> {
 /// Some of the ranked items, added up.
 pub struct Total {
     pub count: usize,
+    pub bytes: u64,
     pub size: String,
 }
 
@@ -165,6 +166,7 @@ impl Total {
             .fold(0, u64::saturating_add);
         Self {
             count: counted().count(),
+            bytes,
             size: page::at_least(bytes, counted().all(|item| item.is_size_known)),
         }
     }

@@ -40,11 +40,11 @@ pub async fn page(State(fleet): Shared, fields: Fields) -> Page {
     let mut nodes = nodes::load(pool, names, Verdict::ALL).await?;
     nodes.sort_by_key(|node| names.iter().position(|name| *name == node.name));
     let read_gpus = overview.gpus.saturating_sub(unread.gpus as u64);
+    let unexplained = Total::of(&leaks, |it| it.online && it.verdict.is_none());
     page::render(&Fleet {
         orphans: Total::of(&leaks, |it| {
             it.online && it.verdict == Some(Verdict::Orphan)
         }),
-        unexplained: Total::of(&leaks, |it| it.online && it.verdict.is_none()),
         old_leaks: Total::of(&leaks, |it| {
             !it.online && it.verdict != Some(Verdict::Suspect)
         }),
@@ -52,8 +52,10 @@ pub async fn page(State(fleet): Shared, fields: Fields) -> Page {
         memory: page::bar(
             overview.total_bytes,
             overview.unexplained_bytes,
+            unexplained.bytes,
             |verdict| overview.bytes(verdict),
         ),
+        unexplained,
         overview,
         unread,
         read_gpus,

@@ -6,6 +6,7 @@ use axum::extract::{FromRequestParts, Path};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
 use axum::response::{Html, IntoResponse, Response};
+use janitor_domain::act::reset::is_held;
 use janitor_domain::record::history::Query;
 use janitor_domain::report::{Gpu, Node, Report, Verdict};
 use janitor_domain::text;
@@ -180,11 +181,20 @@ pub struct Part {
     pub bytes: u64,
 }
 
-pub fn bar(total: u64, unexplained: u64, bytes_of: impl Fn(Verdict) -> u64) -> Vec<Part> {
+/// `unowned` is all that no group has. What of it is not `unexplained` is the driver's own overhead.
+pub fn bar(
+    total: u64,
+    unowned: u64,
+    unexplained: u64,
+    bytes_of: impl Fn(Verdict) -> u64,
+) -> Vec<Part> {
     let parts = Verdict::WORST_FIRST
         .iter()
         .map(|verdict| (verdict.word(), bytes_of(*verdict)))
-        .chain([("unexplained", unexplained)]);
+        .chain([
+            ("unexplained", unexplained),
+            ("overhead", unowned.saturating_sub(unexplained)),
+        ]);
     let place = |end: &mut f64, (class, bytes)| {
         let length = 100.0 * bytes as f64 / total.max(1) as f64;
         Some(Part {
@@ -201,9 +211,11 @@ pub fn bar(total: u64, unexplained: u64, bytes_of: impl Fn(Verdict) -> u64) -> V
 }
 
 pub fn gpu_bar(report: &Report, gpu: &Gpu) -> Vec<Part> {
+    let unowned = gpu.unexplained_bytes.unwrap_or(0);
     bar(
         gpu.total_bytes.unwrap_or(0),
-        gpu.unexplained_bytes.unwrap_or(0),
+        unowned,
+        if is_held(gpu) { unowned } else { 0 },
         |verdict| report.bytes_of(verdict, Some(&gpu.uuid)),
     )
 }

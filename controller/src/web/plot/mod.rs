@@ -18,6 +18,8 @@ use std::collections::BTreeMap;
 pub const COLUMNS: usize = 480;
 /// Of each kind. The smaller ones are added up, so that the page stays small.
 const MOST_PIECES: usize = 200;
+/// Of the plot's height. A lower piece is less than a pixel.
+const LEAST_IN_LEGEND: f64 = 0.005;
 const MOST_NAMED_ORPHANS: usize = 2;
 
 /// One node's history in a period.
@@ -59,7 +61,10 @@ impl Plot {
                 tip: piece.tip.clone(),
                 outline: stack(piece, &mut floor, top_bytes.unwrap_or(1)),
             });
-            legend.push((class, label));
+            let least = top_bytes.unwrap_or(0) as f64 * LEAST_IN_LEGEND;
+            if piece.bytes.iter().any(|bytes| *bytes >= least) {
+                legend.push((class, label));
+            }
         }
         legend.extend(
             bands
