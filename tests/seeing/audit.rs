@@ -86,7 +86,7 @@ fn every_deed_is_on_record_and_can_be_found() {
             'targets', '[]'::jsonb, 'permit', jsonb_build_object('gpus', jsonb_build_array(body->'gpus'->1->'uuid'))
          ) FROM reports;
          INSERT INTO audit (at, by, action, node, order_id, reason, summary, groups)
-            VALUES (now(), 'admin', 'reset', 'node7', lastval(), '', '', '[]')",
+            VALUES (now(), 'admin', 'reset', 'node7', (SELECT max(id) FROM orders), '', '', '[]')",
     );
     assert_eq!(actions(&controller, "--gpu 1"), "refusal keep reset");
     assert_eq!(actions(&controller, "--gpu 0"), "reclaim outcome");

@@ -163,7 +163,10 @@ fn maintenance_is_unknown(controller: &Controller, browser: &Browser) {
         .says("(no-figures)");
     browser
         .get("/")
-        .shows(200, "2 online</b>1 of them in maintenance")
+        .shows(
+            200,
+            "2 online</b>0 offline<small>1 online node in maintenance",
+        )
         .shows(200, "data-label=\"used\">? MiB<")
         .shows(200, "data-label=\"orphaned\">? MiB<");
     let page = browser
@@ -188,7 +191,7 @@ fn an_offline_nodes_figures_are_old(browser: &Browser) {
             200,
             "1.0 GiB</b>held by 1 orphan<small>and 6.0 GiB leaked on offline nodes",
         )
-        .shows(200, "offline; as it was at")
+        .shows(200, "offline; as it was <time>at ")
         .lacks("</b>unexplained");
     assert_eq!(fleet.linked_nodes(), ["node1", "node7"]);
     let leaks = browser

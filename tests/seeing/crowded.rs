@@ -47,6 +47,19 @@ const OLD_LEAKS: &str = "
     WITH moved AS (UPDATE conditions SET started_at = started_at - interval '3 h' WHERE ended_at IS NULL RETURNING id)
     UPDATE condition_sizes SET started_at = started_at - interval '3 h' FROM moved WHERE condition_id = id";
 
+/// A copy of the node that is offline, and one that is in maintenance.
+const UNSEEN_NODES: &str = r#"
+    INSERT INTO nodes (name, session, last_seen)
+        VALUES ('node8', NULL, now() - interval '2 h'), ('node9', 'made up', now() + interval '1 h');
+    INSERT INTO reports (node, boot_id, maintenance, gpus, gpus_needing_recovery, total_bytes, used_bytes, unexplained_bytes, body)
+        SELECT 'node8', boot_id, false, 8, 0, total_bytes, used_bytes, unexplained_bytes, body FROM reports
+        UNION ALL SELECT 'node9', boot_id, true, 8, 0, 0, 0, 0, body || '{"maintenance": true}' || jsonb_build_object('gpus', (
+            SELECT jsonb_agg(gpu - '{total_bytes,used_bytes,unexplained_bytes}'::text[]) FROM jsonb_array_elements(body->'gpus') gpu
+        )) FROM reports;
+    INSERT INTO conditions (node, kind, gpu, uuid, started_at)
+        SELECT 'node8', kind, gpu, uuid, started_at FROM conditions WHERE ended_at IS NULL
+        UNION ALL SELECT 'node9', 'maintenance', NULL, NULL, now() - interval '9 h'"#;
+
 /// Whatever reaches past the screen's right edge, or is cut off by a box around it.
 const OVERFLOWING: &str = "[...document.querySelectorAll('body *:not(svg *)')]
     .filter(it => it.getBoundingClientRect().right > innerWidth + 1 || it.matches('main') && it.scrollWidth > it.clientWidth)
@@ -129,6 +142,7 @@ fn a_crowded_node_can_be_read_at_every_width() {
     the_audit_page_has_every_filter(&browser);
     history_names_every_holder(&browser);
     a_terminal_breaks_no_word(&controller);
+    Past::of(&controller).run(UNSEEN_NODES);
     every_page_fits_the_screen(&controller);
 }
 
@@ -267,7 +281,11 @@ fn every_page_fits_the_screen(controller: &Controller) {
         (
             "fleet",
             "/",
-            &["19.5 GiB held by 1 orphan", "39.1 GiB unexplained"][..],
+            &[
+                "19.5 GiB held by 1 orphan",
+                "39.1 GiB unexplained",
+                "no figures for 8 GPUs",
+            ][..],
         ),
         (
             "node",
