@@ -45,6 +45,11 @@ pub(crate) enum Command {
         #[arg(long, env = "JANITOR_STATE_DIR", default_value = STATE_DIR, value_name = "DIR")]
         state_dir: PathBuf,
     },
+    /// Check the config file
+    Check {
+        /// [default: that of --config]
+        file: Option<PathBuf>,
+    },
     /// Write snapshots to a file, one a second, to replay or to send with a bug report
     Record {
         file: PathBuf,

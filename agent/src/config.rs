@@ -8,7 +8,7 @@ use janitor_domain::text::units::{Size, Span};
 use serde::Deserialize;
 use std::path::{Path, PathBuf};
 
-const DEFAULT_FILE: &str = "/etc/gpu-janitor/agent.toml";
+pub const DEFAULT_FILE: &str = "/etc/gpu-janitor/agent.toml";
 
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -98,6 +98,17 @@ impl Config {
             dev_root,
             ..config.map_err(|flaw| anyhow!("{}, {flaw}", file.display()))?
         })
+    }
+
+    /// What it names that this machine does not have.
+    pub fn doubts(&self) -> Vec<String> {
+        let hooks = [&self.reset.pre_hook, &self.reset.post_hook]
+            .into_iter()
+            .flatten();
+        let missing = hooks.filter(|hook| hook.is_absolute() && !hook.is_file());
+        missing
+            .map(|hook| format!("the hook {} is not on this machine", hook.display()))
+            .collect()
     }
 
     pub fn spool_bytes(&self) -> usize {

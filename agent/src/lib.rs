@@ -73,6 +73,17 @@ impl Arguments {
             Command::Doctor { state_dir } => {
                 return block_on(doctor::examine(config()?, &state_dir));
             }
+            Command::Check { file } => {
+                let file = file
+                    .or(self.config.clone())
+                    .unwrap_or(config::DEFAULT_FILE.into());
+                let config = Config::load(Some(&file), self.dev_root.clone())?;
+                println!("{} is sound", file.display());
+                config
+                    .doubts()
+                    .iter()
+                    .for_each(|doubt| eprintln!("warning: {doubt}"));
+            }
             Command::Record {
                 file,
                 count,

@@ -7,6 +7,7 @@ use janitor_program::manual::Manual;
 
 const EXAMPLES: &str = "\
 Examples:
+  janitorctl status                     what needs a person now
   janitorctl --local ps                 who holds this machine's GPUs
   janitorctl free --memory 40GiB        where a job would fit
   janitorctl run -- python train.py     run a job that cannot leak
@@ -28,6 +29,8 @@ pub struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Say what needs a person now, each with its command
+    Status(status::Arguments),
     /// List the nodes
     Nodes(Format),
     /// List the groups that hold GPUs, with their verdicts
@@ -58,7 +61,7 @@ enum Command {
     Audit(audit::Arguments),
     /// Show one order in full, with its evidence and outcome
     Order(order::Arguments),
-    /// Add up GPU-hours by user, node or job
+    /// Add up GPU-hours by user, team, node, GPU or job
     Usage(usage::Arguments),
     /// Open the web page, with a link that logs you in
     Web(web::Arguments),
@@ -73,6 +76,9 @@ enum Command {
     Pause(pause::Arguments),
     /// Let policy act again
     Resume(pause::Arguments),
+    /// See whether notices get through
+    #[command(subcommand)]
+    Notice(notice::Command),
     /// Label and remove nodes
     #[command(subcommand)]
     Node(node::Command),
@@ -120,6 +126,8 @@ impl Arguments {
         }
         exit::conclude(match self.command {
             Command::Nodes(arguments) => nodes::run(place, arguments).await,
+            Command::Status(arguments) => status::run(place, arguments).await,
+            Command::Notice(command) => notice::run(place, command).await,
             Command::Ps(arguments) => ps::run(place, arguments).await,
             Command::Explain(arguments) => explain::run(place, arguments).await,
             Command::Reclaim(arguments) => reclaim::run(place, arguments).await,

@@ -329,12 +329,3 @@ pub async fn list(
         Ok(node)
     }))
 }
-
-/// Expands `node[01-08]`, and drops repeats.
-pub fn node_names(lists: &[String]) -> Result<Vec<String>> {
-    let mut names = std::collections::BTreeSet::new();
-    for list in lists {
-        names.extend(janitor_domain::text::hostlist::expand(list).map_err(BadUsage)?);
-    }
-    Ok(names.into_iter().collect())
-}

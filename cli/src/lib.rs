@@ -18,6 +18,8 @@ mod commands;
 mod connect;
 mod exit;
 mod host;
+mod names;
+mod reader;
 mod show;
 
 pub use arguments::Arguments;

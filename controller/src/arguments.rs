@@ -1,6 +1,6 @@
 //! The command line.
 
-use crate::commands::{backup::Dump, serve::Serve, set_aside::SetAside};
+use crate::commands::{backup::Dump, check::Check, serve::Serve, set_aside::SetAside};
 use clap::{Parser, Subcommand};
 use janitor_program::{logging::Logging, manual::Manual};
 
@@ -23,6 +23,8 @@ pub struct Arguments {
 pub(crate) enum Command {
     /// Serve agents and janitorctl. The first start writes DIR/admin.toml
     Serve(Serve),
+    /// Check the config file
+    Check(Check),
     /// Write a new DIR/admin.toml, and revoke the old. Give the flags that `serve` has
     RecoverAdmin(Serve),
     /// Dump the private Postgres, while the controller runs or not. The dump is a secret

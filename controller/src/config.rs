@@ -1,13 +1,15 @@
 //! The controller's config file.
 
 use anyhow::{Context, Result, anyhow, ensure};
+use janitor_domain::record::notice::{Kind, Notice};
+use janitor_domain::record::usage::Key;
 use janitor_domain::text::settings;
 use janitor_domain::text::units::Span;
 use lettre::{Address, AsyncSmtpTransport, Tokio1Executor, message::Mailbox};
 use serde::{Deserialize, Deserializer, de::Error};
 use std::{collections::BTreeMap, num::NonZeroU16, num::NonZeroUsize, path::Path};
 
-const DEFAULT_FILE: &str = "/etc/gpu-janitor/controller.toml";
+pub const DEFAULT_FILE: &str = "/etc/gpu-janitor/controller.toml";
 
 #[derive(Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -24,7 +26,28 @@ pub struct Config {
     pub web_url: Option<reqwest::Url>,
     /// Whether any user of any node may read a part of the fleet, with no certificate.
     pub open_to_node_users: bool,
+    /// The site's own lines, at the end of every notice to an owner.
+    pub notice_text: String,
+    pub metrics: Metrics,
     pub limits: Limits,
+}
+
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Metrics {
+    #[serde(deserialize_with = "metric_keys")]
+    pub by: Vec<Key>,
+    /// For each of those.
+    pub most_names: usize,
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        Self {
+            by: Vec::new(),
+            most_names: 100,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Deserialize)]
@@ -66,6 +89,39 @@ pub struct Webhook {
     pub url: reqwest::Url,
     #[serde(default)]
     pub format: Format,
+    /// Absent means both.
+    to: Option<Audience>,
+    /// None means all.
+    #[serde(default, deserialize_with = "settings::one_or_many")]
+    kinds: Vec<Kind>,
+    /// Only the notices to these owners.
+    #[serde(default, deserialize_with = "settings::one_or_many")]
+    users: Vec<String>,
+}
+
+janitor_domain::words! {
+    Audience as "audience" {
+        Admins = "admins",
+        Owners = "owners",
+    }
+}
+
+impl Webhook {
+    /// Its queue's name. The URL is often a secret, so that is not stored.
+    pub fn channel(&self) -> String {
+        let digest = janitor_proto::secret::short_digest(&format!("{} {}", self.format, self.url));
+        format!("webhook {digest}")
+    }
+
+    pub fn takes(&self, notice: &Notice) -> bool {
+        let owner = notice.owner.as_ref();
+        self.to
+            .is_none_or(|to| (to == Audience::Owners) == owner.is_some())
+            && (self.kinds.is_empty()
+                || self.kinds.contains(&notice.kind)
+                || notice.kind == Kind::Test)
+            && (self.users.is_empty() || owner.is_some_and(|owner| self.users.contains(owner)))
+    }
 }
 
 #[derive(Deserialize)]
@@ -74,6 +130,7 @@ pub struct Mail {
     #[serde(deserialize_with = "smtp_url")]
     pub server: AsyncSmtpTransport<Tokio1Executor>,
     pub from: Recipient,
+    pub reply_to: Option<Recipient>,
     /// Such as `{user}@example.org`. Without it, only the owners in `addresses` get mail.
     #[serde(default, deserialize_with = "template")]
     pub address: Option<String>,
@@ -108,12 +165,37 @@ impl Default for Config {
             certificate_lifetime: Span::hours(365 * 24),
             web_url: None,
             open_to_node_users: false,
+            notice_text: String::new(),
+            metrics: Metrics::default(),
             limits: Limits::default(),
         }
     }
 }
 
 impl Config {
+    /// "webhook 2" for the second in this file.
+    pub fn channel_name(&self, channel: &str) -> String {
+        match self
+            .webhook
+            .iter()
+            .position(|hook| hook.channel() == channel)
+        {
+            Some(position) => format!("webhook {}", position + 1),
+            None if channel.starts_with("webhook ") => "a former webhook".to_owned(),
+            None => channel.to_owned(),
+        }
+    }
+
+    pub fn lines_of(&self, notice: &Notice) -> Vec<String> {
+        let own = self
+            .notice_text
+            .trim()
+            .lines()
+            .filter(|_| notice.owner.is_some());
+        let own = own.map(|line| janitor_domain::text::line(line, 500));
+        notice.lines().into_iter().chain(own).collect()
+    }
+
     pub fn load(file: Option<&Path>) -> Result<Self> {
         // Fails only if there is a provider already.
         #[allow(
@@ -142,6 +224,17 @@ impl Config {
         );
         Ok(config)
     }
+}
+
+fn metric_keys<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Key>, D::Error> {
+    let keys = settings::one_or_many::<_, String>(from)?;
+    let parse = |key: &String| {
+        janitor_domain::text::words::parse("grouping", key, &[Key::User, Key::Team, Key::Job])
+    };
+    keys.iter()
+        .map(parse)
+        .collect::<Result<_, _>>()
+        .map_err(D::Error::custom)
 }
 
 // These complaints never repeat the URL, which may hold a secret.

@@ -25,7 +25,7 @@ pub use arguments::Arguments;
 
 use arguments::Command;
 use clap::CommandFactory;
-use commands::{backup, recover_admin, serve, set_aside};
+use commands::{backup, check, recover_admin, serve, set_aside};
 
 impl Arguments {
     pub fn run(self) -> anyhow::Result<()> {
@@ -33,6 +33,7 @@ impl Arguments {
         tokio::runtime::Runtime::new()?.block_on(async {
             match self.command {
                 Command::Serve(arguments) => serve::run(arguments).await,
+                Command::Check(asked) => check::run(asked),
                 Command::RecoverAdmin(arguments) => recover_admin::run(arguments).await,
                 Command::Backup(dump) => backup::backup(&dump).await,
                 Command::Restore(dump) => backup::restore(&dump).await,

@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicU64;
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-/// Values come from fixed sets of words, and never from users, jobs or nodes.
+/// Values come from fixed sets of words, unless a site has asked for names and their number is bounded.
 pub type Labels = Vec<(&'static str, String)>;
 
 pub struct Scrape(Registry);

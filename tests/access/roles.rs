@@ -26,6 +26,8 @@ fn admitted(call: &str) -> &'static str {
         ("Access", "AddUser" | "ListUsers" | "RevokeUser") => "admin",
         // Only an agent's socket serves these.
         ("Owner", "Mine" | "Keep" | "Usage" | "ShowPolicy") => "",
+        ("Oversight", "Concerns" | "CheckNames" | "Deliveries") => PEOPLE,
+        ("Oversight", "TestNotice") => "admin",
         // Only with `open_to_node_users`.
         ("Relay", "List" | "Losses" | "Usage" | "ShowPolicy") => "agent",
         _ => panic!("say here who may call {call}"),

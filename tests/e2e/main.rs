@@ -2,6 +2,7 @@
 //!
 //! Tests in modules named `as_root` are ignored unless `tests/run` is run as root.
 
+mod admins;
 mod bad_input;
 mod broken;
 mod bystanders;

@@ -9,6 +9,8 @@ from train import allocate, ready, rest
 
 def lightning():
     """Two ranks share the GPU, which gloo allows. Rank 0 starts the other."""
+    # Where mpi4py is installed, Lightning starts Open MPI's `orted`, whose open port leaves the rank a suspect.
+    sys.modules["mpi4py"] = None
     import lightning as pl
     import torch
 

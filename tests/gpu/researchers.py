@@ -15,20 +15,24 @@ def start(fleet, jobs, flags, shape, ready=1):
     janitorctl = f"JANITOR_STATE_DIR={fleet.folder / 'local'} {fleet.programs / 'janitorctl'}"
     jobs.append(job := Job(f"{janitorctl} run {flags} -- python3 train.py {shape}"))
     job.wait_ready(ready)
+    names = {Path(f"/proc/{pid}/comm").read_text() for pid in job.holders()}
+    assert not any("janitor" in name for name in names), names
     return job
 
 
 def run_cleans_up(fleet, jobs):
     baseline = used_mib()
-    for shape, ready, victim in [("fork", 1, "command"), ("pool spawn", 2, "run"), ("daemon", 1, "run")]:
+    for shape, ready, victim in [("fork", 1, "command"), ("pool spawn", 2, "run"), ("loader stuck", 1, "run")]:
         job = start(fleet, jobs, "--memory 10GiB", shape, ready)
         if victim == "command":
             job.signal(min(job.holders()), signal.SIGKILL)
         else:
             job.signal(job.main, signal.SIGKILL)
-        until("nothing of it holds the GPU", lambda job=job: not job.holders(), 30)
-        until("its memory is back", lambda: used_mib() <= baseline + LINGERING_MIB, 10)
-        print(Path(job.folder.name, "log").read_text(), end="")
+        try:
+            until("nothing of it holds the GPU", lambda job=job: not job.holders(), 30)
+            until("its memory is back", lambda: used_mib() <= baseline + LINGERING_MIB, 10)
+        finally:
+            print(f"{shape}:", Path(job.folder.name, "log").read_text(), end="")
     assert "janitorctl run" in fleet.show("--local mine --since 1h")
 
     first = start(fleet, jobs, "--count 1", "idle 1")

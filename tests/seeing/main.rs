@@ -2,6 +2,7 @@
 //! simulated GPU. A past that would take days to make is written to the database.
 
 mod audit;
+mod breakdown;
 mod chromium;
 mod conditions;
 mod crowded;

@@ -3,6 +3,7 @@
 use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
 type Messages = Arc<Mutex<Vec<String>>>;
@@ -11,6 +12,7 @@ type Messages = Arc<Mutex<Vec<String>>>;
 pub struct Receiver {
     pub address: String,
     messages: Messages,
+    is_down: Arc<AtomicBool>,
 }
 
 impl Receiver {
@@ -113,14 +115,20 @@ impl Receiver {
             address: listener.local_addr().unwrap().to_string(),
             ..Self::default()
         };
-        let messages = receiver.messages.clone();
+        let (messages, is_down) = (receiver.messages.clone(), receiver.is_down.clone());
         std::thread::spawn(move || {
             listener
                 .incoming()
                 .flatten()
+                .filter(|_| !is_down.load(SeqCst))
                 .for_each(|stream| drop(session(stream, &messages)))
         });
         receiver
+    }
+
+    /// While it is down, it hangs up on everybody.
+    pub fn set_down(&self, is_down: bool) {
+        self.is_down.store(is_down, SeqCst);
     }
 
     pub fn with(&self, text: &str) -> Vec<String> {

@@ -2,6 +2,7 @@
 
 mod cache;
 mod slurm;
+mod unix_groups;
 
 use crate::host::runner;
 use anyhow::Result;
@@ -15,6 +16,7 @@ use std::time::Duration;
 
 pub struct Lookups {
     users: Cache<u32, String>,
+    unix_groups: Cache<String, Vec<String>>,
     /// `None` if the site has switched Slurm off.
     jobs: Option<Cache<String, slurm::Answer>>,
     containers: Cache<(JobKind, String), String>,
@@ -26,6 +28,7 @@ impl Lookups {
         let long = Duration::from_secs(600);
         Self {
             users: Cache::new(long),
+            unix_groups: Cache::new(long),
             jobs: config
                 .ask_slurm
                 .unwrap_or(true)
@@ -35,7 +38,7 @@ impl Lookups {
         }
     }
 
-    /// The names of users, and the owners of containers.
+    /// The names of users, the owners of containers, and their Unix groups.
     pub async fn add_names(&mut self, snapshot: &mut Snapshot) {
         let holders = || {
             snapshot
@@ -73,6 +76,8 @@ impl Lookups {
             .into_iter()
             .map(|((_, id), owner)| (id, owner))
             .collect();
+        let owners = unix_groups::possible_owners(snapshot);
+        snapshot.unix_groups = self.unix_groups.get(owners, unix_groups::of).await.0;
     }
 
     /// Slurm's word on these jobs.

@@ -57,6 +57,8 @@ impl Local {
                 .report
                 .clone(),
         );
+        let now = report.at;
+        self.restraints.terms().show_in(&mut report, now);
         report.show_pending(&self.contact.countdowns(), report.at);
         Ok(Node {
             name: self.name.clone(),

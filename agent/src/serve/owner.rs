@@ -55,7 +55,8 @@ impl v1::owner_server::Owner for Local {
                 losses.extend(Loss::of_order(entry.order, outcome, entry.at));
             }
         }
-        losses.retain(|loss| is_mine(&loss.group));
+        let sees_all = request.get_ref().of_everybody && caller.is_root();
+        losses.retain(|loss| sees_all || is_mine(&loss.group));
         losses
             .iter_mut()
             .for_each(|loss| caller.redact_group(&mut loss.group));
@@ -149,9 +150,8 @@ impl v1::owner_server::Owner for Local {
         group.keep = (for_ms > 0).then_some(keep);
 
         let summary = format!(
-            "{} of {} ({}) for {}",
-            group.verdict,
-            group.owner,
+            "{} ({}) for {}",
+            group.title(),
             text::pids(group.pids()),
             Span(for_ms)
         );

@@ -41,7 +41,7 @@ pub async fn run(
         Query {
             by,
             action,
-            ..listing.query()?
+            ..listing.query(place).await?
         },
         place.history().await?,
     );

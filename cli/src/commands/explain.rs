@@ -2,12 +2,14 @@
 
 use crate::connect::{Place, named};
 use crate::exit::{BadUsage, Exit};
+use crate::reader::Reader;
 use crate::show;
-use crate::show::list::aligned;
+use crate::show::list::{aligned, say_wrapped};
 use anyhow::{Context, Result, anyhow};
 use janitor_domain::act::advice;
 use janitor_domain::act::outcome::UNEXPLAINED_FLOOR_BYTES;
 use janitor_domain::observe::Pid;
+use janitor_domain::record::history::Loss;
 use janitor_domain::report::{Gpu, Group, Member, Node};
 use janitor_domain::text;
 use janitor_domain::text::units::{MIB, Size, size_or_unknown};
@@ -26,6 +28,9 @@ pub struct Arguments {
     /// A pid, such as one from a CUDA out-of-memory message. It may be dead
     #[arg(long)]
     pid: Option<Pid>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
 }
 
 pub async fn run(place: &Place, arguments: Arguments) -> Result<Exit> {
@@ -57,13 +62,11 @@ pub async fn run(place: &Place, arguments: Arguments) -> Result<Exit> {
             && chosen.is_none_or(|gpu| is_on(group, gpu))
     };
     let groups: Vec<_> = report.groups.iter().filter(fits).collect();
-    if let (Some(pid), true) = (arguments.pid, groups.is_empty()) {
-        say!(
-            "No group on {} has pid {pid}, or memory that it allocated: if it held any, that is free again or unexplained below.",
-            node.name
-        );
-        say!("A pid from inside a container differs from the host's.\n");
-    }
+    let missing = arguments.pid.filter(|_| groups.is_empty());
+    let killed = match missing {
+        Some(pid) => super::killed::find(place, &node, pid).await?,
+        None => None,
+    };
     let is_shown = |gpu: &&Gpu| {
         chosen.map_or(
             arguments.pid.is_none()
@@ -72,22 +75,84 @@ pub async fn run(place: &Place, arguments: Arguments) -> Result<Exit> {
             |it| it.uuid == gpu.uuid,
         )
     };
-    report
-        .gpus
+    let (gpus, reader): (Vec<_>, _) = (
+        report.gpus.iter().filter(is_shown).collect(),
+        Reader::of(place).await,
+    );
+    if arguments.json {
+        let entry = |group: &&Group| {
+            let mut entry = serde_json::json!(group);
+            entry["next"] = serde_json::json!(next_steps(&reader, &node, group));
+            entry
+        };
+        let groups: Vec<_> = groups.iter().map(entry).collect();
+        say!(
+            "{:#}",
+            serde_json::json!({ "node": node.name, "online": node.online, "last_seen": node.last_seen,
+            "partial": report.partial, "problems": report.problems, "gpus": gpus, "groups": groups, "killed": killed })
+        );
+        return Ok(Exit::Done);
+    }
+    missing
         .iter()
-        .filter(is_shown)
-        .for_each(|gpu| books(&node, gpu));
+        .for_each(|pid| account_for(&node, *pid, killed.as_ref()));
+    gpus.iter().for_each(|gpu| books(&node, gpu));
     groups
         .iter()
-        .for_each(|group| describe(place, &node, group));
+        .for_each(|group| describe(&reader, &node, group));
     Ok(Exit::Done)
+}
+
+/// For a pid that no group has.
+fn account_for(node: &Node, pid: Pid, killed: Option<&Loss>) {
+    let Some(Loss {
+        at,
+        by,
+        reason,
+        group,
+        ..
+    }) = killed
+    else {
+        say!(
+            "No group on {} has pid {pid}, or memory that it allocated: if it held any, that is free again or unexplained below.",
+            node.name
+        );
+        return say!("A pid from inside a container differs from the host's.\n");
+    };
+    let fate = match group.pids().any(|own| own == pid) {
+        true => format!("Pid {pid} was"),
+        false => format!("Pid {pid} had died by itself, and what it left was"),
+    };
+    let reason = if reason.is_empty() {
+        String::new()
+    } else {
+        format!(" ({reason})")
+    };
+    say_wrapped(&format!(
+        "{fate} killed by {by} at {}{reason}.",
+        show::time(*at)
+    ));
+    say_wrapped(&format!(
+        "  It was {}, with {}: {}",
+        group.title(),
+        size_or_unknown(group.known_size()),
+        group.command
+    ));
+    group
+        .evidence
+        .iter()
+        .for_each(|sentence| say_wrapped(&format!("  {sentence}")));
+    say!("");
 }
 
 fn books(node: &Node, gpu: &Gpu) {
     say!("{}", show::gpu_heading(&node.name, gpu));
     let held = node.report.groups.iter().filter_map(|group| {
         Some((
-            group.share(&gpu.uuid)?.bytes,
+            group
+                .share(&gpu.uuid)?
+                .bytes
+                .filter(|bytes| *bytes > 0 || group.known_size().is_some()),
             format!(
                 "{}: {}, {}",
                 group.verdict,
@@ -131,7 +196,7 @@ fn books(node: &Node, gpu: &Gpu) {
     say!("");
 }
 
-fn describe(place: &Place, node: &Node, group: &Group) {
+fn describe(reader: &Reader, node: &Node, group: &Group) {
     let reason = group
         .reason
         .map_or(String::new(), |reason| format!(" ({reason})"));
@@ -143,7 +208,12 @@ fn describe(place: &Place, node: &Node, group: &Group) {
     say!(
         "{}{reason}: {}, {}{job}, started {age} ago, {}",
         group.verdict,
-        size_or_unknown(group.bytes()),
+        size_or_unknown(group.known_size())
+            + if group.parked.is_some() {
+                " in RAM"
+            } else {
+                ""
+            },
         group.owner,
         show::activity(group)
     );
@@ -178,25 +248,20 @@ fn describe(place: &Place, node: &Node, group: &Group) {
     group
         .evidence
         .iter()
-        .for_each(|sentence| say!("  {sentence}"));
+        .for_each(|sentence| say_wrapped(&format!("  {sentence}")));
     show::prospect(group)
         .iter()
         .for_each(|it| say!("  it {it}"));
     aligned(tree(group))
         .iter()
         .for_each(|line| say!("    {line}"));
-    if let Some((words, flags)) = advice::unpin_offer(&node.report, group) {
+    for Step { words, command } in next_steps(reader, node, group) {
         say!(
-            "  {words}: {} {flags}",
-            place.command_for("unpin", &node.name)
+            "  {words}{}",
+            command.map_or(String::new(), |it| format!(": {it}"))
         );
     }
-    let there = if node.is_relayed {
-        format!(" (run it on {})", node.name)
-    } else {
-        String::new()
-    };
-    say!("  {}{there}\n", next_step(place, node, group));
+    say!("");
 }
 
 fn tree(group: &Group) -> Vec<[String; 4]> {
@@ -251,12 +316,45 @@ fn tree(group: &Group) -> Vec<[String; 4]> {
     rows
 }
 
-fn next_step(place: &Place, node: &Node, group: &Group) -> String {
-    match advice::next_step(&node.report, group) {
-        (words, Some(flags)) => format!(
-            "{words}: {} {flags}",
-            place.command_for("reclaim", &node.name)
-        ),
-        (words, None) => words,
+#[derive(serde::Serialize)]
+struct Step {
+    words: String,
+    /// Only one that the reader may run.
+    command: Option<String>,
+}
+
+/// The gentler first.
+fn next_steps(reader: &Reader, node: &Node, group: &Group) -> Vec<Step> {
+    let only_words = |words| Step {
+        words,
+        command: None,
+    };
+    if !node.online {
+        return vec![only_words(
+            "next: nothing can be done from here while the node is offline".to_owned(),
+        )];
     }
+    let force = if group.exemption.is_some() {
+        " --force"
+    } else {
+        ""
+    };
+    let unpin = advice::unpin_offer(&node.report, group).and_then(|(words, flags)| {
+        let command = Some(reader.command(node, group, "unpin", &(flags + force))?);
+        Some(Step {
+            words: words.to_owned(),
+            command,
+        })
+    });
+    let reclaim = match advice::next_step_for(&node.report, group, reader.owns(group)) {
+        (words, None) => only_words(words),
+        (words, Some(flags)) => match reader.command(node, group, "reclaim", &flags) {
+            None if reader.owns(group) => {
+                only_words("next: end it yourself, or ask an admin".to_owned())
+            }
+            None => only_words(format!("next: ask {} or an admin", group.owner)),
+            command => Step { words, command },
+        },
+    };
+    unpin.into_iter().chain([reclaim]).collect()
 }

@@ -1,6 +1,6 @@
 //! Answers "where can I get 40 GB, or two whole GPUs?".
 
-use crate::connect::{self, Place, node_names};
+use crate::connect::{self, Place};
 use crate::exit::{self, Exit};
 use crate::host::claims::Claims;
 use crate::show::list::{Cell, Format};
@@ -90,7 +90,7 @@ pub async fn run(place: &Place, arguments: Arguments) -> Result<Exit> {
         .need()
         .or(arguments.wait.then_some(one_whole));
     let request = place.with_fleet(v1::ListRequest {
-        nodes: node_names(&arguments.nodes)?,
+        nodes: crate::names::nodes(place, &arguments.nodes).await?,
         ..Default::default()
     });
     let mut control = place.control().await?;

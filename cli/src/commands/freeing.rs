@@ -9,19 +9,36 @@ use anyhow::Result;
 use janitor_domain::act::action::Action;
 use janitor_domain::act::plan::{NodePlan, Plan};
 use janitor_domain::act::request::Request;
-use janitor_domain::report::Group;
+use janitor_domain::report::{Group, Verdict};
 use janitor_domain::text::units::size_or_unknown;
 
 pub async fn run(place: &Place, mut request: Request, consent: Consent) -> Result<Exit> {
     request.check().map_err(crate::exit::BadUsage)?;
     let place = &super::own_jobs::route(place, &mut request).await?;
     let (action, may_offer) = (request.action, request.action.reclaims() && !request.unpin);
+    let forces_no_pid = request.action.reclaims() && request.force && request.pids.is_empty();
     let (control, plan) = orders::make_plan(place, request).await?;
     if !consent.json {
         show::plan::print(&plan);
         if may_offer {
             offer_to_unpin(place, &plan);
         }
+    }
+    let mut spared = plan
+        .nodes
+        .iter()
+        .flat_map(|node| &node.spared)
+        .map(|it| &it.group);
+    let is_live =
+        |group: &&Group| !group.verdict.is_reclaimable() && group.verdict != Verdict::System;
+    if let Some(pid) = spared
+        .find(is_live)
+        .and_then(|it| it.pids().next())
+        .filter(|_| forces_no_pid)
+    {
+        remark!(
+            "--force alone only overrides keeps and exemptions: to kill a live job it needs --pid too, such as --pid {pid}"
+        );
     }
     let held_back = !plan.skipped.is_empty()
         || plan

@@ -60,7 +60,7 @@ pub async fn run(
         conditions,
     }: Arguments,
 ) -> Result<Exit> {
-    let (query, mut client) = (listing.query()?, place.history().await?);
+    let (query, mut client) = (listing.query(place).await?, place.history().await?);
     let mut ask = async |query: Query| -> Result<v1::HoldingsResponse> {
         let query: v1::Query = query.into_wire();
         Ok(client.holdings(query).await?.into_inner())

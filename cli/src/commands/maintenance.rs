@@ -1,13 +1,13 @@
 use super::orders;
 use crate::connect::Place;
-use crate::exit::{BadUsage, Exit};
+use crate::exit::{self, BadUsage, Exit};
 use janitor_domain::act::action::Action;
 use janitor_domain::act::request::Request;
 
 #[derive(clap::Args)]
-#[command(override_usage = "janitorctl maintenance [NODE] <on|off> [OPTIONS]")]
+#[command(override_usage = "janitorctl maintenance [NODE]... <on|off> [OPTIONS]")]
 pub struct Arguments {
-    #[arg(required = true, num_args = 1..=2, hide = true)]
+    #[arg(required = true, hide = true)]
     words: Vec<String>,
     #[command(flatten)]
     why: super::Why,
@@ -30,15 +30,35 @@ pub async fn run(
             .into());
         }
     };
-    let (control, plan) = orders::make_plan(
-        place,
-        Request {
+    let set = async |nodes| {
+        let reason = reason.clone();
+        let request = Request {
             action,
-            nodes: words,
+            nodes,
             reason,
             ..Request::default()
-        },
-    )
-    .await?;
-    Ok(orders::carry_out(place, control, &plan, false).await?.0)
+        };
+        let (control, plan) = orders::make_plan(place, request).await?;
+        anyhow::Ok(orders::carry_out(place, control, &plan, false).await?.0)
+    };
+    let nodes = crate::names::nodes(place, &words).await?;
+    if nodes.len() < 2 {
+        return set(nodes).await;
+    }
+    // One node's failure must not leave the rest as they were.
+    let mut undone = Vec::new();
+    for node in &nodes {
+        say!("{node}:");
+        match set(vec![node.clone()]).await {
+            Ok(Exit::Done) => continue,
+            Ok(_) => {}
+            Err(error) => remark!("janitorctl: {}", exit::describe(&error).1),
+        }
+        undone.push(node.as_str());
+    }
+    if undone.is_empty() {
+        return Ok(Exit::Done);
+    }
+    remark!("not done on {}", undone.join(", "));
+    Ok(Exit::Refused)
 }

@@ -25,6 +25,7 @@ pub async fn run(place: &Place, Arguments { since, format }: Arguments) -> anyho
         .mine(v1::MineRequest {
             since: since.map(|period| period.from).into_wire(),
             with_fleet: !place.is_only_local(),
+            of_everybody: false,
         })
         .await?
         .into_inner();
@@ -50,6 +51,9 @@ pub async fn run(place: &Place, Arguments { since, format }: Arguments) -> anyho
             remark!("pid {pid} {prospect}{remedy}");
         }
         if group.keep.is_some() {
+            continue;
+        }
+        if !nix::unistd::geteuid().is_root() && !group.runs_as(nix::unistd::geteuid().as_raw()) {
             continue;
         }
         if let Some((words, flags)) = advice::unpin_offer(&node.report, group) {

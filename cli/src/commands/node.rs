@@ -1,4 +1,4 @@
-use crate::connect::{Place, node_names};
+use crate::connect::Place;
 use crate::exit::{BadUsage, Exit};
 use janitor_domain::text;
 use janitor_proto::v1;
@@ -30,7 +30,13 @@ pub async fn run(place: &Place, command: Command) -> anyhow::Result<Exit> {
     match command {
         Command::Label { node, labels } => label(place, node, labels).await,
         Command::Remove { nodes, yes, why } => {
-            remove(place, node_names(&nodes)?, yes, why.reason).await
+            remove(
+                place,
+                crate::names::nodes(place, &nodes).await?,
+                yes,
+                why.reason,
+            )
+            .await
         }
     }
 }
@@ -57,7 +63,7 @@ async fn remove(
 
 async fn label(place: &Place, node: String, labels: Vec<String>) -> anyhow::Result<Exit> {
     let mut request = v1::LabelRequest {
-        nodes: node_names(&[node])?,
+        nodes: crate::names::nodes(place, &[node]).await?,
         ..Default::default()
     };
     for label in labels {

@@ -46,6 +46,7 @@ pub async fn run(place: &Place, format: Format) -> anyhow::Result<Exit> {
 fn row(node: &Node) -> [Cell; 9] {
     let report = &node.report;
     let known = |bytes: Option<u64>| bytes.filter(|_| !report.gpus.is_empty());
+    let has_figures = report.gpus.iter().all(|gpu| gpu.used_bytes.is_some());
     let orphans = report
         .groups
         .iter()
@@ -55,7 +56,9 @@ fn row(node: &Node) -> [Cell; 9] {
         Cell::many(node.state(), ", ", 80),
         Cell::of(report.gpus.len()),
         Cell::Bytes(known(report.gpus.iter().map(|gpu| gpu.used_bytes).sum())),
-        Cell::Bytes(known(orphans.map(Group::bytes).sum())),
+        Cell::Bytes(
+            known(orphans.map(Group::bytes).sum()).filter(|bytes| *bytes > 0 || has_figures),
+        ),
         Cell::maybe(report.driver.as_ref()),
         Cell::of(&node.agent_version),
         Cell::Time(node.last_seen),

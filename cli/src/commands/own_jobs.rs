@@ -5,7 +5,6 @@ use anyhow::Result;
 use janitor_domain::access::Role;
 use janitor_domain::act::request::Request;
 use janitor_proto::v1;
-use nix::unistd::{User, geteuid};
 
 /// Where the request is to go. If that is this machine in place of the controller, it is narrowed to the caller's own.
 pub async fn route(place: &Place, request: &mut Request) -> Result<Place> {
@@ -22,9 +21,7 @@ pub async fn route(place: &Place, request: &mut Request) -> Result<Place> {
         return Ok(place.clone());
     }
     remark!("your login is a viewer's, so this is for your own jobs on this machine");
-    let uid = geteuid();
-    let own = User::from_uid(uid)?.map_or(uid.to_string(), |user| user.name);
-    request.user = Some(request.user.take().unwrap_or(own));
+    request.user.get_or_insert_with(crate::reader::account_name);
     request.nodes.clear();
     Ok(place.here())
 }

@@ -1,8 +1,9 @@
 //! Reads a stored list page by page.
 
+use crate::connect::Place;
 use crate::exit::BadUsage;
-use crate::show;
 use crate::show::list::Format;
+use crate::{names, show};
 use anyhow::Result;
 use janitor_domain::observe::Pid;
 use janitor_domain::record::history::Query;
@@ -85,7 +86,8 @@ pub fn none_fits(noun: &str, query: &Query) {
 }
 
 impl Listing {
-    pub fn query(&self) -> Result<Query> {
+    pub async fn query(&self, place: &Place) -> Result<Query> {
+        names::warn_of_unknown(place, self.user.as_deref(), None).await;
         let (since, until) = (
             self.at.or(self.window.since).map(|it| it.from),
             self.at.or(self.window.until).map(Period::last),

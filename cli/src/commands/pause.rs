@@ -1,4 +1,4 @@
-use crate::connect::{Place, node_names};
+use crate::connect::Place;
 use crate::exit::Exit;
 use janitor_proto::v1;
 
@@ -28,7 +28,7 @@ pub async fn run(
         .policy()
         .await?
         .pause(v1::PauseRequest {
-            nodes: node_names(&nodes)?,
+            nodes: crate::names::nodes(place, &nodes).await?,
             paused,
             reason,
         })

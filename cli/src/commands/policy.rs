@@ -2,7 +2,7 @@ use crate::connect::{Place, needs_certificate};
 use crate::exit::Exit;
 use crate::show;
 use crate::show::ask::confirm;
-use crate::show::list::{Cell, Format, aligned};
+use crate::show::list::{Cell, Format, aligned, say_wrapped};
 use anyhow::{Context, Result, anyhow, ensure};
 use janitor_domain::policy::Policy;
 use janitor_domain::policy::decide::{Forecast, Step};
@@ -63,7 +63,11 @@ type Client = v1::policy_client::PolicyClient<tonic::transport::Channel>;
 
 pub async fn run(place: &Place, command: Command) -> Result<Exit> {
     match command {
-        Command::Check { file } => say!("{}", read(&file)?.0.summary()),
+        Command::Check { file } => {
+            let (policy, _) = read(&file)?;
+            say!("{}", policy.summary());
+            warn(&policy, &[]);
+        }
         Command::Show { version } => {
             let request = v1::ShowRequest { version };
             let shown = match place.relay().await? {
@@ -142,11 +146,11 @@ pub fn read(file: &Path) -> Result<(Policy, String)> {
 pub fn remark_on(switches: Option<v1::Switches>) -> Result<()> {
     let switches = switches.unwrap_or_default();
     if switches.paused {
-        remark!("policy is paused for the fleet: see `janitorctl resume`");
+        remark!("policy is paused for the fleet, until an admin runs `janitorctl resume`");
     }
     if let Some(at) = Wire::from_wire(switches.tripped_at)? {
         remark!(
-            "the breaker tripped at {}, so policy reclaims nothing: see `janitorctl policy rearm`",
+            "the breaker tripped at {}, so policy reclaims nothing until an admin runs `janitorctl policy rearm`",
             show::time(at)
         );
     }
@@ -167,6 +171,13 @@ async fn apply(client: &mut Client, text: String, consent: Consent) -> Result<Ex
         remark!(
             "this is the policy in force already, version {}",
             current.version
+        );
+        let preview = client
+            .preview(v1::PreviewRequest { text: text.clone() })
+            .await?;
+        warn(
+            &Policy::parse(&text)?,
+            &Vec::from_wire(preview.into_inner().warnings)?,
         );
         return Ok(Exit::Done);
     }
@@ -274,11 +285,27 @@ async fn forecast(client: &mut Client, text: &str) -> Result<()> {
     };
     aligned(forecasts.into_iter().map(row))
         .iter()
-        .for_each(|line| say!("  {line}"));
+        .for_each(|line| say_wrapped(&format!("  {line}")));
     if preview.trips {
         say!("  and trip the breaker, since so many come due at once");
     }
+    warn(&Policy::parse(text)?, &Vec::from_wire(preview.warnings)?);
     Ok(())
+}
+
+/// `of_fleet` is what only the controller can know.
+fn warn(policy: &Policy, of_fleet: &[String]) {
+    policy
+        .reminders()
+        .iter()
+        .for_each(|it| remark!("note: {it}"));
+    for doubt in policy
+        .doubts_at(jiff::Timestamp::now())
+        .iter()
+        .chain(of_fleet)
+    {
+        remark!("warning: {doubt}");
+    }
 }
 
 impl Consent {

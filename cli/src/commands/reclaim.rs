@@ -79,7 +79,7 @@ pub async fn run(place: &Place, arguments: Arguments) -> Result<Exit> {
         unpin: arguments.unpin,
         grace_ms: Some(arguments.grace.0),
         reason: consent.reason.clone(),
-        ..arguments.selection.request(place)?
+        ..arguments.selection.request(place).await?
     };
     super::freeing::run(place, request, consent).await
 }

@@ -1,10 +1,12 @@
 //! The flags that choose the groups of a reclaim or an unpin.
 
-use crate::connect::{Place, node_names};
+use crate::connect::Place;
 use crate::exit::BadUsage;
+use crate::names;
 use anyhow::Result;
 use janitor_domain::act::request::Request;
 use janitor_domain::observe::Pid;
+use janitor_proto::v1;
 
 #[derive(clap::Args)]
 pub struct Selection {
@@ -30,8 +32,16 @@ pub struct Selection {
 
 impl Selection {
     /// A request with these filters, and nothing else.
-    pub fn request(self, place: &Place) -> Result<Request> {
-        let nodes = node_names(&self.nodes)?;
+    pub async fn request(self, place: &Place) -> Result<Request> {
+        let nodes = names::nodes(place, &self.nodes).await?;
+        names::warn_of_unknown(place, self.user.as_deref(), None).await;
+        if let Some(user) = self.user.as_ref().filter(|_| place.is_local()) {
+            let glance = v1::ListRequest {
+                at_once: true,
+                ..Default::default()
+            };
+            names::warn_of_unknown_here(user, &place.nodes(glance).await?);
+        }
         if self.all && place.is_local() {
             let why = "--all means the fleet: give --config, or leave it out for this machine";
             return Err(BadUsage(why.to_owned()).into());

@@ -32,7 +32,7 @@ pub async fn run(place: &Place, arguments: Arguments) -> Result<Exit> {
         action: Action::Unpin,
         force: arguments.force,
         reason: arguments.consent.reason.clone(),
-        ..arguments.selection.request(place)?
+        ..arguments.selection.request(place).await?
     };
     super::freeing::run(place, request, arguments.consent).await
 }

@@ -39,10 +39,10 @@ pub async fn run(place: &Place, nodes: Vec<String>, every: Span) -> Result<Exit>
 
 async fn keep_showing(place: &Place, nodes: Vec<String>, every: Span) -> Result<Exit> {
     let (request, mut control) = (
-        v1::ListRequest {
+        place.with_fleet(v1::ListRequest {
             nodes,
             ..Default::default()
-        },
+        }),
         place.control().await?,
     );
     let mut has_shown = false;

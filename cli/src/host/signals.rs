@@ -43,7 +43,7 @@ pub fn unblock_in(command: &mut Command) {
     unsafe { command.pre_exec(|| Ok(SigSet::empty().thread_set_mask()?)) };
 }
 
-/// Only for a child that has not been reaped, whose pid is therefore still its own.
+/// Only for ourselves, or a child that has not been reaped, whose pid is therefore still its own.
 pub fn send(child: Pid, signal: i32) {
     // SAFETY: it takes only numbers.
     unsafe { libc::kill(child as i32, signal) };

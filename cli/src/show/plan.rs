@@ -1,6 +1,6 @@
 //! A plan, for the person who must approve it.
 
-use super::list::aligned;
+use super::list::{aligned, say_wrapped};
 use super::{gpu_heading, standing};
 use janitor_domain::act::action::Action;
 use janitor_domain::act::plan::{NodePlan, Plan};
@@ -77,38 +77,52 @@ fn print_node(plan: &NodePlan) {
         [
             format!("{verb:<5}"),
             super::owner(group),
-            size_or_unknown(group.size()) + &place,
+            size_or_unknown(group.known_size()) + &place,
             standing(group),
             text::line(&group.command, 40),
             pids,
         ]
     };
     say!("");
-    for (line, (_, _, why)) in aligned(entries.iter().map(row)).iter().zip(&entries) {
-        say!("  {line}");
-        why.iter().for_each(|why| say!("         {why}"));
+    let rows: Vec<_> = entries.iter().map(row).collect();
+    let (lines, columns) = (
+        aligned(rows.clone()),
+        super::screen().map_or(usize::MAX, |(_, it)| it),
+    );
+    let is_narrow = lines
+        .iter()
+        .any(|line| 2 + console::measure_text_width(line) > columns);
+    for ((line, row), (_, group, why)) in lines.iter().zip(&rows).zip(&entries) {
+        if is_narrow {
+            // What is done to whom comes first, and the command and the pids get lines of their own.
+            say_wrapped(&format!("  {}", row[..4].join("  ")));
+            say_wrapped(&format!("         {}", text::line(&group.command, 140)));
+            say_wrapped(&format!("         {}", row[5]));
+        } else {
+            say!("  {line}");
+        }
+        why.iter()
+            .for_each(|why| say_wrapped(&format!("         {why}")));
     }
     if !entries.is_empty() {
         say!("");
     }
     if let Some(preflight) = &plan.preflight {
-        preflight
-            .blockers
-            .iter()
-            .for_each(|blocker| say!("  blocked  {}\n           {}", blocker.what, blocker.remedy));
+        preflight.blockers.iter().for_each(|blocker| {
+            say_wrapped(&format!("  blocked  {}", blocker.what));
+            say_wrapped(&format!("           {}", blocker.remedy));
+        });
         preflight
             .warnings
             .iter()
-            .for_each(|warning| say!("  warning  {warning}"));
+            .for_each(|warning| say_wrapped(&format!("  warning  {warning}")));
         preflight.steps.iter().for_each(|step| {
-            say!(
-                "  {:<7}  {step}",
-                if plan.action.reclaims() {
-                    "if held"
-                } else {
-                    "step"
-                }
-            )
+            let when = if plan.action.reclaims() {
+                "if held"
+            } else {
+                "step"
+            };
+            say_wrapped(&format!("  {when:<7}  {step}"))
         });
         say!("");
     }

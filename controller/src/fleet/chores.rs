@@ -2,9 +2,9 @@
 
 use crate::config::Config;
 use crate::fleet::Fleet;
-use crate::fleet::enforce;
 use crate::fleet::health::Loop;
 use crate::fleet::repeat::repeat;
+use crate::fleet::{enforce, outages, quotas};
 use crate::store::{self, wakeups};
 use anyhow::Result;
 use janitor_domain::record::notice::Notice;
@@ -45,7 +45,8 @@ async fn round(fleet: &Fleet, name: Loop, started: Instant, receivers: Receivers
         Loop::Notices => store::notices::address(pool, |notice| receivers(config, notice)).await,
         // Just after this controller's own absence, every node looks silent.
         Loop::SilentNodes if started.elapsed() < config.silent_after.duration() => Ok(()),
-        Loop::SilentNodes => store::notices::tell_of_silence(pool, config.silent_after).await,
+        Loop::SilentNodes => outages::round(pool, config.silent_after).await,
+        Loop::Quotas => quotas::round(reports).await,
         Loop::Expiry => expire(fleet).await,
         Loop::History => {
             store::holdings::prune(reports, config.keep_history).await?;
@@ -64,6 +65,7 @@ async fn expire(
     }: &Fleet,
 ) -> Result<()> {
     limiter.forget_the_idle();
+    store::receipts::prune(pool).await?;
     store::plans::expire(pool).await?;
     store::orders::expire(pool).await?;
     counts.gave_up_notices(store::notices::expire(pool).await?);

@@ -164,9 +164,8 @@ async fn take(
         }
         Step::Notify | Step::Warn | Step::WouldReclaim | Step::WouldUnpin | Step::WouldPark => {
             let summary = format!(
-                "{} of {} ({}, {})",
-                group.verdict,
-                group.owner,
+                "{} ({}, {})",
+                group.title(),
                 text::pids(group.pids()),
                 size_or_unknown(group.bytes())
             );
@@ -179,10 +178,18 @@ async fn take(
             .write(db)
             .await?;
         }
-        Step::Due | Step::Kept | Step::Wait => {}
+        Step::Due | Step::Kept | Step::Wait | Step::Mailed | Step::Posted => {}
     }
+    let record = decision.record(now);
     if let Some(notice) = Notice::of_decision(decision, policy.limits.longest_keep, now) {
-        notices::add(db, &notice).await?;
+        let warning = (*step == Step::Warn).then(|| notices::Warning {
+            group_id: group.id.clone(),
+            episode: record.episode.clone(),
+            rule: rule.name.clone(),
+            warn_ms: record.warn_ms,
+            waits_for: rule.wait_for_delivery.clone(),
+        });
+        notices::add_with(db, &notice, warning).await?;
     }
-    policies::add_step(db, &group.id, &decision.record(now), order).await
+    policies::add_step(db, &group.id, &record, order).await
 }

@@ -16,6 +16,7 @@ janitor_domain::words! {
         SilentNodes = "silent-nodes",
         Expiry = "expiry",
         History = "history",
+        Quotas = "quotas",
     }
 }
 
@@ -25,7 +26,7 @@ impl Loop {
         Duration::from_millis(match self {
             Self::Notices => 250,
             Self::Policy | Self::Heartbeats => 500,
-            Self::WriteCheck | Self::SilentNodes | Self::Orders => 2000,
+            Self::WriteCheck | Self::SilentNodes | Self::Orders | Self::Quotas => 2000,
             Self::Expiry => 5000,
             Self::History => 60_000,
         })
@@ -39,7 +40,8 @@ impl Loop {
             Self::Orders => "look for waiting orders",
             Self::WriteCheck => "write to the database",
             Self::Notices => "address notices",
-            Self::SilentNodes => "look for silent nodes",
+            Self::SilentNodes => "look for silent and blind nodes",
+            Self::Quotas => "check the quotas",
             Self::Expiry => "expire plans, orders and notices",
             Self::History => "prune and sum history",
         }

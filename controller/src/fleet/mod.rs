@@ -1,10 +1,13 @@
 //! The running fleet: what every handler shares, the nodes' links, and the background loops.
 
 pub mod chores;
+pub mod concerns;
 pub mod counts;
 pub mod enforce;
 pub mod health;
 pub mod links;
+pub mod outages;
+pub mod quotas;
 pub mod repeat;
 
 use crate::access::authority::Authority;

@@ -15,3 +15,13 @@ impl<E: Into<anyhow::Error>> From<E> for Failure {
         Self::Other(error.into())
     }
 }
+
+impl std::fmt::Display for Failure {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self {
+            Self::NoSuchMailbox(answer) => write!(out, "{answer}"),
+            Self::RetryAfter(wait) => write!(out, "it asks for a pause of {} s", wait.as_secs()),
+            Self::Other(error) => write!(out, "{}", error.root_cause()),
+        }
+    }
+}

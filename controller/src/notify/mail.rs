@@ -1,15 +1,13 @@
 //! Sends a notice as plain-text mail.
 
 use super::failure::Failure;
+use super::letter::Letter;
 use crate::config::Mail;
-use crate::store::notices::Delivery;
 use janitor_domain::record::notice::Notice;
 use janitor_domain::text;
 use janitor_proto::secret;
 use lettre::{AsyncTransport, Message, message::header::ContentType};
 use std::error::Error;
-
-pub const CHANNEL: &str = "mail";
 
 pub fn addresses(settings: &Mail, notice: &Notice) -> Vec<String> {
     let Some(owner) = &notice.owner else {
@@ -39,23 +37,25 @@ pub fn addresses(settings: &Mail, notice: &Notice) -> Vec<String> {
         .collect()
 }
 
-pub async fn send(settings: &Mail, delivery: &Delivery) -> Result<(), Failure> {
-    let lines = delivery.body.lines();
-    // The same on every try, so that a mail reader can drop a repeat. The text is in the digest because
-    // another fleet, or a restored database, uses the same numbers.
-    let digest = secret::short_digest(&format!("{} {lines:?}", delivery.recipient));
+pub async fn send(settings: &Mail, recipient: &str, letter: &Letter) -> Result<(), Failure> {
+    // The notice is in the digest because another fleet, or a restored database, uses the same numbers.
+    let digest = secret::short_digest(&format!("{recipient} {}", letter.digest));
     let message_id = format!(
         "<{}.{digest}@{}>",
-        delivery.id,
+        letter.id,
         settings.from.0.email.domain()
     );
-    let message = Message::builder()
+    let mut message = Message::builder();
+    if let Some(reply_to) = &settings.reply_to {
+        message = message.reply_to(reply_to.0.clone());
+    }
+    let message = message
         .message_id(Some(message_id))
         .from(settings.from.0.clone())
-        .to(delivery.recipient.parse()?)
-        .subject(text::line(&lines[0], 120))
+        .to(recipient.parse()?)
+        .subject(text::line(&letter.lines[0], 120))
         .header(ContentType::TEXT_PLAIN)
-        .body(lines.join("\n") + "\n")?;
+        .body(letter.lines.join("\n") + "\n")?;
     let Err(error) = settings.server.send(message).await else {
         return Ok(());
     };

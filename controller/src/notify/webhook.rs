@@ -1,8 +1,8 @@
 //! Posts a notice as plain JSON, or in Slack's form.
 
 use super::failure::Failure;
+use super::letter::Letter;
 use crate::config::{Format, Webhook};
-use crate::store::notices::Delivery;
 use anyhow::anyhow;
 use jiff::Timestamp;
 use serde_json::json;
@@ -11,20 +11,14 @@ use std::time::Duration;
 /// A notice is given up after a day, so a receiver cannot ask for all of that.
 const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
 
-pub fn channel(hook: &Webhook) -> String {
-    format!(
-        "webhook {}",
-        janitor_proto::secret::short_digest(&format!("{} {}", hook.format, hook.url))
-    )
-}
-
-pub async fn send(hook: &Webhook, delivery: &Delivery) -> Result<(), Failure> {
-    let text = delivery.body.lines().join("\n");
+pub async fn send(hook: &Webhook, letter: &Letter) -> Result<(), Failure> {
+    let text = letter.lines.join("\n");
     let body = match hook.format {
         Format::Json => {
-            let mut body = json!(delivery.body);
+            let mut body = json!(letter.notice);
             // A receiver can tell a repeat by its id.
-            (body["id"], body["text"]) = (delivery.id.into(), text.into());
+            (body["id"], body["text"]) = (letter.id.into(), text.into());
+            body["late"] = letter.is_late.into();
             body
         }
         // A command line must not be able to mention a channel, or pass for a link or for our own words.

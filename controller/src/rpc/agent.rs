@@ -5,7 +5,7 @@ use super::{Answer, Api, trouble};
 use crate::access::limits;
 use crate::store;
 use crate::store::events::Received;
-use crate::store::notices::Delivery;
+use crate::store::notices::Message;
 use crate::store::sessions::{Beat, Opening, Waiting};
 use crate::store::{audit, notices, sessions};
 use anyhow::{Context, Result, bail, ensure};
@@ -324,14 +324,16 @@ impl Session {
             }));
         }
         if has_messages {
-            for Delivery {
+            for Message {
                 id,
                 body: sqlx::types::Json(body),
-                ..
             } in notices::for_terminals(pool, &self.node, &self.messages_sent).await?
             {
                 self.messages_sent.push(id);
-                let (lines, owner) = (body.lines().into(), body.owner.unwrap_or_default());
+                let (lines, owner) = (
+                    self.api.config.lines_of(&body),
+                    body.owner.unwrap_or_default(),
+                );
                 all.push(Down::Message(v1::Message {
                     id: id as u64,
                     owner,

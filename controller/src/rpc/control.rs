@@ -12,6 +12,7 @@ use janitor_domain::policy::Policy;
 use janitor_domain::report::{Node, Verdict};
 use janitor_proto::{Stream, Wire, secret, v1};
 use std::collections::HashSet;
+use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
@@ -92,15 +93,23 @@ impl Api {
                 .collect();
             names.retain(|name| having.contains(name));
         }
+        // A policy that this controller cannot read must not hide the fleet.
+        let policy = Arc::new(policies::in_force(&self.pool).await.unwrap_or_default());
         let pages = stream::iter(names)
             .chunks(nodes::AT_ONCE)
             .then(move |names| {
                 let (api, caller, verdicts) = (api.clone(), caller.clone(), verdicts.clone());
+                let policy = policy.clone();
                 async move {
                     caller.is_still_known(&api).await?;
-                    let nodes = nodes::load(&api.pool, &names, &verdicts)
+                    let mut nodes = nodes::load(&api.pool, &names, &verdicts)
                         .await
                         .map_err(trouble)?;
+                    for node in &mut nodes {
+                        policy
+                            .terms(node)
+                            .show_in(&mut node.report, jiff::Timestamp::now());
+                    }
                     Ok::<_, Status>(stream::iter(nodes).map(Ok))
                 }
             });

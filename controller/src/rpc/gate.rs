@@ -47,6 +47,8 @@ fn open(path: &str) -> Option<Open> {
             | ("Enrolment", "Join") => Open::ToAnyone,
             ("Enrolment", "Renew") => Open::ToAnyKey,
             ("Agent", "Link" | "Identify") => Open::To(Role::Agent),
+            ("Oversight", "Concerns" | "CheckNames" | "Deliveries") => Open::To(Role::Viewer),
+            ("Oversight", "TestNotice") => Open::To(Role::Admin),
             ("Relay", "List" | "Losses" | "Usage" | "ShowPolicy") => Open::ToNodeUsers,
             ("Control", "List" | "Watch")
             | ("History", "Holdings" | "Audit" | "Usage")

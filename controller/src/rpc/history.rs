@@ -1,9 +1,10 @@
 //! Holdings and conditions, the audit log and usage.
 
 use super::{Answer, Api, trouble};
-use crate::store::{history, usage};
+use crate::store::{breakdown, history};
+use janitor_domain::record::breakdown::{Breakdown, Summary};
 use janitor_domain::record::history::{NodeGap, Query};
-use janitor_domain::record::usage::By;
+use janitor_domain::record::usage::{By, Key};
 use janitor_domain::report::holding::Holding;
 use janitor_proto::{Stream, Wire, v1};
 use jiff::Timestamp;
@@ -38,6 +39,30 @@ fn times(query: &Query, holdings: &[Holding]) -> Vec<NodeGap> {
         started_at,
         ended_at: query.until,
     }]
+}
+
+fn breakdown_of(request: v1::UsageRequest) -> Result<Breakdown, Status> {
+    let words = match request.keys.is_empty() {
+        true => vec![By::from_wire(request.by)?.to_string()],
+        false => request.keys,
+    };
+    let keys: Result<Vec<Key>, _> = words.iter().map(|word| word.parse()).collect();
+    let keys = keys.map_err(Status::invalid_argument)?;
+    if keys.len() > 2 || keys.len() == 2 && keys[0] == keys[1] {
+        return Err(Status::invalid_argument(
+            "give one key, or two different ones",
+        ));
+    }
+    Ok(Breakdown {
+        keys,
+        users: request.user.map(|user| [user].into()),
+        team: Wire::from_wire(request.team)?,
+        nodes: Vec::<String>::from_wire(request.nodes)?
+            .into_iter()
+            .collect(),
+        gpu: request.gpu,
+        job: request.job,
+    })
 }
 
 #[tonic::async_trait]
@@ -85,19 +110,23 @@ impl v1::history_server::History for Api {
     }
 
     async fn usage(&self, request: Request<v1::UsageRequest>) -> Answer<Self::UsageStream> {
-        let v1::UsageRequest { by, since, until } = request.into_inner();
-        let (since, until) = (
-            Timestamp::from_wire(since)?.as_millisecond(),
-            Timestamp::from_wire(until)?.as_millisecond(),
+        let request = request.into_inner();
+        let time = (
+            Timestamp::from_wire(request.since)?.as_millisecond(),
+            Timestamp::from_wire(request.until)?.as_millisecond(),
         );
-        let report = usage::report(
-            &self.reports,
-            By::from_wire(by)?,
-            (since, until),
-            self.config.keep_history,
-        )
-        .await;
-        let (rows, observed_share) = report.map_err(trouble)?;
+        let asked = breakdown_of(request)?;
+        self.check_names(&Vec::from_iter(asked.nodes.iter().cloned()), true)
+            .await?;
+        let report = breakdown::report(&self.reports, asked, time, self.config.keep_history).await;
+        let (
+            Summary {
+                rows,
+                total,
+                capacity_gpu_hours,
+            },
+            observed_share,
+        ) = report.map_err(trouble)?;
         let parts = rows
             .chunks(USAGE_ROWS_AT_ONCE)
             .chain(rows.is_empty().then_some(&[][..]));
@@ -106,6 +135,8 @@ impl v1::history_server::History for Api {
                 Ok(v1::UsageResponse {
                     rows: rows.to_vec().into_wire(),
                     observed_share,
+                    total: total.clone().into_wire(),
+                    capacity_gpu_hours: Some(capacity_gpu_hours),
                 })
             })
             .collect();

@@ -7,6 +7,7 @@ mod control;
 mod enrolment;
 mod gate;
 mod history;
+mod oversight;
 mod policy;
 mod relay;
 
@@ -70,6 +71,7 @@ pub async fn serve(fleet: Arc<Fleet>, listener: tokio::net::TcpListener) -> Resu
         .add_service(v1::control_server::ControlServer::new(api.clone()))
         .add_service(v1::history_server::HistoryServer::new(api.clone()))
         .add_service(v1::policy_server::PolicyServer::new(api.clone()))
+        .add_service(v1::oversight_server::OversightServer::new(api.clone()))
         .add_service(v1::relay_server::RelayServer::new(api.clone()))
         .add_service(v1::access_server::AccessServer::new(api));
     tokio::select! {

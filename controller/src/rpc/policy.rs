@@ -4,10 +4,11 @@ use super::gate::Caller;
 use super::{Answer, Api, trouble};
 use crate::fleet::enforce::FleetState;
 use crate::store::audit::AuditRow;
-use crate::store::{Transaction, history, nodes, policies};
+use crate::store::{Transaction, history, names, nodes, policies};
 use janitor_domain::policy::Policy;
 use janitor_domain::policy::backtest::{Record, backtest};
 use janitor_domain::policy::decide::{Forecast, Step, decide};
+use janitor_domain::policy::warning::Channel;
 use janitor_domain::record::history::AuditAction;
 use janitor_domain::text::settings;
 use janitor_proto::{Wire, v1};
@@ -40,6 +41,21 @@ impl Api {
         let mut db = self.pool.begin().await.map_err(trouble)?;
         policies::lock(&mut db).await.map_err(trouble)?;
         Ok(db)
+    }
+
+    async fn doubts(&self, policy: &Policy) -> Result<Vec<String>, Status> {
+        let mut doubts = policy.doubts_in(&names::known(&self.pool).await.map_err(trouble)?);
+        let exists = |channel: &Channel| match channel {
+            Channel::Mail => self.config.mail.is_some(),
+            Channel::Webhook => !self.config.webhook.is_empty(),
+        };
+        let stuck = policy.rules().filter(|it| {
+            !it.wait_for_delivery.is_empty() && !it.wait_for_delivery.iter().any(exists)
+        });
+        doubts.extend(stuck.map(|rule| {
+            format!("rule `{}`: it will never act, since the controller's config has no receiver of the kind that it waits for", rule.name)
+        }));
+        Ok(doubts)
     }
 
     async fn switches(&self) -> Result<v1::Switches, Status> {
@@ -91,6 +107,7 @@ impl v1::policy_server::Policy for Api {
         Ok(Response::new(v1::PreviewResponse {
             forecasts: forecasts.into_wire(),
             trips: decisions.trips,
+            warnings: self.doubts(&policy).await?,
         }))
     }
 
@@ -132,6 +149,7 @@ impl v1::policy_server::Policy for Api {
         request: Request<v1::BacktestRequest>,
     ) -> Answer<v1::BacktestResponse> {
         let (policy, _) = parse(&request.get_ref().text)?;
+        let policy = policy.for_history(&names::users(&self.reports).await.map_err(trouble)?);
         let until = jiff::Timestamp::now();
         let since = jiff::Timestamp::from_wire(request.get_ref().since)?.min(until);
         // A GPU's free memory is known only from all that was on it.

@@ -3,8 +3,7 @@
 use super::gate::Caller;
 use super::{Answer, Api, trouble};
 use crate::store::losses;
-use futures_util::{StreamExt, TryStreamExt};
-use janitor_domain::record::usage::By;
+use futures_util::TryStreamExt;
 use janitor_domain::report::Group;
 use janitor_proto::v1::history_server::History;
 use janitor_proto::v1::policy_server::Policy;
@@ -62,17 +61,13 @@ impl v1::relay_server::Relay for Api {
     async fn usage(&self, request: Request<v1::RelayedUsage>) -> Answer<Self::UsageStream> {
         let v1::RelayedUsage { user, request } = request.into_inner();
         let request = request.unwrap_or_default();
-        if By::from_wire(request.by)? != By::User {
+        if request.user.as_ref().is_some_and(|asked| *asked != user) {
             return Err(Status::permission_denied(
-                "with no certificate you see only your own usage: leave out --by",
+                "with no certificate you see only your own usage: leave out --user",
             ));
         }
-        let parts = History::usage(self, Request::new(request)).await?;
-        let own = parts.into_inner().map_ok(move |mut part| {
-            part.rows.retain(|row| row.name == user);
-            part
-        });
-        Ok(Response::new(own.boxed()))
+        let user = Some(user);
+        History::usage(self, Request::new(v1::UsageRequest { user, ..request })).await
     }
 
     async fn show_policy(&self, request: Request<v1::ShowRequest>) -> Answer<v1::ShowResponse> {

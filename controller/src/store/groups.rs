@@ -45,6 +45,7 @@ pub async fn apply(
     }
     groups.retain(|stored| !skipped.contains(&stored.group.id.as_str()));
     put_groups(db, node, report, &groups).await?;
+    super::names::note(db, groups.iter().map(|stored| stored.group)).await?;
     let observation = Observation {
         report,
         groups: &groups,

@@ -1,6 +1,8 @@
 //! All SQL. Times go in as text and rows come out as JSON, so they need no types of their own here.
 
+pub mod alarms;
 pub mod audit;
+pub mod breakdown;
 pub mod conditions;
 pub mod countdowns;
 pub mod events;
@@ -9,14 +11,17 @@ pub mod holdings;
 pub mod identities;
 pub mod logins;
 pub mod losses;
+pub mod names;
 pub mod nodes;
 pub mod notices;
 pub mod orders;
+pub mod outages;
 pub mod overview;
 pub mod plans;
 pub mod policies;
 pub mod postgres;
 pub mod ranking;
+pub mod receipts;
 pub mod sessions;
 pub mod tokens;
 pub mod usage;

@@ -101,6 +101,22 @@ pub async fn load(
     Ok(rows.into_iter().map(Row::into_node).collect())
 }
 
+/// The same for any number of nodes, of which only a few are in memory at once.
+pub async fn visit(
+    pool: &Pool,
+    names: &[String],
+    verdicts: &[Verdict],
+    mut take: impl FnMut(Node),
+) -> Result<()> {
+    for some in names.chunks(AT_ONCE) {
+        load(pool, some, verdicts)
+            .await?
+            .into_iter()
+            .for_each(&mut take);
+    }
+    Ok(())
+}
+
 impl Row {
     fn into_node(self) -> Node {
         let (uptime_ms, observed_ms) = (self.uptime_ms as u64, self.observed_ms as u64);

@@ -2,27 +2,65 @@
 
 use super::{Connection, Pool, audit};
 use anyhow::Result;
+use janitor_domain::policy::warning::Channel;
 use janitor_domain::record::history::AuditAction;
-use janitor_domain::record::notice::{Kind, Notice};
+use janitor_domain::record::notice::Notice;
+use janitor_domain::record::receipt::Fate;
 use janitor_domain::text;
-use janitor_domain::text::units::Span;
 use jiff::Timestamp;
-use sqlx::types::Json;
+use sqlx::{PgExecutor, types::Json};
 use std::time::Duration;
 
 /// Its deliveries go down a node's link.
 pub const TERMINAL: &str = "terminal";
 
+pub const MAIL: &str = "mail";
+
 pub struct Delivery {
     pub id: i64,
     pub recipient: String,
     pub body: Json<Notice>,
+    pub created_at: Json<Timestamp>,
+    /// The database's clock.
+    pub now: Json<Timestamp>,
+    pub warning: Option<Json<Warning>>,
+    /// These two are of a warning only.
+    pub job_has_gone: bool,
+    /// Another channel that the rule waits for has taken it already.
+    pub period_has_begun: bool,
+}
+
+/// A notice for a node's terminals.
+pub struct Message {
+    pub id: i64,
+    pub body: Json<Notice>,
+}
+
+/// Which step of policy a warning belongs to.
+#[derive(Debug, serde::Serialize, serde::Deserialize)]
+pub struct Warning {
+    pub group_id: String,
+    pub episode: String,
+    pub rule: String,
+    pub warn_ms: u64,
+    pub waits_for: Vec<Channel>,
 }
 
 pub async fn add(db: &mut Connection, notice: &Notice) -> Result<()> {
-    sqlx::query!("INSERT INTO notices (body) VALUES ($1)", Json(notice) as _)
-        .execute(db)
-        .await?;
+    add_with(db, notice, None).await
+}
+
+pub async fn add_with(
+    db: &mut Connection,
+    notice: &Notice,
+    warning: Option<Warning>,
+) -> Result<()> {
+    let insert = sqlx::query!(
+        "INSERT INTO notices (body, warning) VALUES ($1, $2)",
+        Json(notice) as _,
+        warning.map(Json) as _
+    );
+    insert.execute(db).await?;
     Ok(())
 }
 
@@ -35,21 +73,46 @@ pub async fn address(
     let take = sqlx::query!(
         r#"DELETE FROM notices
         WHERE id IN (SELECT id FROM notices ORDER BY id LIMIT 500 FOR UPDATE SKIP LOCKED)
-        RETURNING id, body AS "body: Json<Notice>""#
+        RETURNING id, body AS "body: Json<Notice>", warning AS "warning: Json<Warning>""#
     );
     let mut rows = take.fetch_all(&mut *db).await?;
     rows.sort_by_key(|row| row.id);
-    for notice in rows.into_iter().map(|row| row.body) {
-        for (channel, recipient) in receivers(&notice) {
+    for (notice, warning) in rows.into_iter().map(|row| (row.body, row.warning)) {
+        let receivers = receivers(&notice);
+        let goes_by = |it: &Channel| {
+            receivers
+                .iter()
+                .any(|(channel, _)| channel.starts_with(it.word()))
+        };
+        if let Some(Json(Warning {
+            waits_for, rule, ..
+        })) = &warning
+            && let Some(channel) = waits_for.first().filter(|_| !waits_for.iter().any(goes_by))
+        {
             let insert = sqlx::query!(
-                "INSERT INTO deliveries (channel, recipient, body) VALUES ($1, $2, $3)",
-                &channel,
-                &recipient,
-                &notice as _
+                "INSERT INTO receipts (channel, recipient, kind, owner, what, result, detail)
+                VALUES ($1, '', 'warn', $2, $3, 'failed', $4)",
+                channel.word(),
+                notice.owner,
+                notice.what,
+                format!(
+                    "the config has no receiver for {}, so rule `{rule}` waits",
+                    notice.owner.as_deref().unwrap_or_default()
+                )
+            );
+            insert.execute(&mut *db).await?;
+        }
+        for (channel, recipient) in &receivers {
+            let insert = sqlx::query!(
+                "INSERT INTO deliveries (channel, recipient, body, warning) VALUES ($1, $2, $3, $4)",
+                channel,
+                recipient,
+                &notice as _,
+                warning.as_ref() as _
             );
             insert.execute(&mut *db).await?;
             if channel == TERMINAL {
-                super::wakeups::wake(&mut db, &recipient).await?;
+                super::wakeups::wake(&mut db, recipient).await?;
             }
         }
     }
@@ -64,7 +127,15 @@ pub async fn claim(pool: &Pool, channel: &str, lease: Duration) -> Result<Option
             SELECT id FROM deliveries WHERE channel = $1 AND next_at <= now()
                 AND NOT EXISTS (SELECT FROM channel_pauses WHERE channel = $1 AND until > now())
             ORDER BY next_at, id LIMIT 1 FOR UPDATE SKIP LOCKED
-        ) RETURNING id, recipient, body AS "body: _""#,
+        ) RETURNING id, recipient, body AS "body: _", to_jsonb(created_at) AS "created_at!: _",
+            to_jsonb(now()) AS "now!: _", warning AS "warning: _",
+            warning IS NOT NULL AND NOT EXISTS (
+                SELECT FROM groups WHERE node = deliveries.body->>'node' AND groups.id = warning->>'group_id'
+            ) AS "job_has_gone!",
+            EXISTS (
+                SELECT FROM steps WHERE node = body->>'node' AND group_id = warning->>'group_id' AND at >= created_at
+                    AND warning->'waits_for' ? CASE step WHEN 'mailed' THEN 'mail' WHEN 'posted' THEN 'webhook' END
+            ) AS "period_has_begun!""#,
         channel,
         lease as _
     );
@@ -72,12 +143,21 @@ pub async fn claim(pool: &Pool, channel: &str, lease: Duration) -> Result<Option
 }
 
 /// By a second at first, and by ten minutes at most.
-pub async fn postpone(pool: &Pool, id: i64) -> Result<()> {
-    sqlx::query!(
-"UPDATE deliveries SET attempts = attempts + 1, next_at = now() + least(2 ^ least(attempts, 10), 600) * interval '1 second' WHERE id = $1",
-id
-).execute(pool).await?;
+pub async fn postpone(pool: &Pool, id: i64, error: &str) -> Result<()> {
+    let update = sqlx::query!(
+        "UPDATE deliveries SET attempts = attempts + 1, last_error = $2,
+            next_at = now() + least(2 ^ least(attempts, 10), 600) * interval '1 second'
+        WHERE id = $1",
+        id,
+        storable(error)
+    );
+    update.execute(pool).await?;
     Ok(())
+}
+
+/// A receiver's answer, in a form that a database of any encoding takes.
+fn storable(answer: &str) -> String {
+    text::line(answer, 300).replace(|c: char| !c.is_ascii(), "?")
 }
 
 /// No controller sends anything on the channel for this long.
@@ -99,14 +179,13 @@ pub async fn give_up(pool: &Pool, delivery: &Delivery, answer: &str) -> Result<(
         id,
         recipient,
         body,
+        ..
     } = delivery;
     let summary = format!("mail to {recipient} was refused for good: {}", body.what);
-    let reason = text::line(answer, 300).replace(|c: char| !c.is_ascii(), "?");
+    let reason = storable(answer);
     tracing::warn!("mail to {recipient} was refused for good: {reason}");
     let mut db = pool.begin().await?;
-    sqlx::query!("DELETE FROM deliveries WHERE id = $1", id)
-        .execute(&mut *db)
-        .await?;
+    close(&mut *db, *id, recipient, Fate::Failed, &reason).await?;
     audit::AuditRow {
         node: body.node.as_deref(),
         reason: &reason,
@@ -117,21 +196,45 @@ pub async fn give_up(pool: &Pool, delivery: &Delivery, answer: &str) -> Result<(
     Ok(db.commit().await?)
 }
 
-pub async fn delivered(pool: &Pool, id: i64, recipient: &str) -> Result<()> {
-    sqlx::query!(
-        "DELETE FROM deliveries WHERE id = $1 AND recipient = $2",
+/// The node has written it to whatever terminals the owner had open.
+pub async fn delivered(pool: &Pool, id: i64, node: &str) -> Result<()> {
+    close(pool, id, node, Fate::Delivered, "").await
+}
+
+/// Ends a delivery, and keeps a receipt. A warning that went out is also a step of policy, for which a rule may wait.
+pub async fn close(
+    db: impl PgExecutor<'_>,
+    id: i64,
+    recipient: &str,
+    fate: Fate,
+    detail: &str,
+) -> Result<()> {
+    let close = sqlx::query!(
+        "WITH closed AS (
+            DELETE FROM deliveries WHERE id = $1 AND recipient = $2 RETURNING *
+        ), step AS (
+            INSERT INTO steps (node, group_id, episode, rule, step, at, observed_ms, warn_ms)
+            SELECT name, warning->>'group_id', warning->>'episode', warning->>'rule',
+                CASE channel WHEN 'mail' THEN 'mailed' ELSE 'posted' END, now(),
+                observed_ms + epoch_ms(now()) - epoch_ms(last_seen), 0
+            FROM closed JOIN nodes ON name = body->>'node'
+            WHERE $3 = 'delivered' AND warning->'waits_for' ? split_part(channel, ' ', 1) AND last_seen IS NOT NULL
+        )
+        INSERT INTO receipts (channel, recipient, kind, owner, what, result, detail)
+        SELECT channel, recipient, body->>'kind', body->>'owner', body->>'what', $3, $4 FROM closed",
         id,
-        recipient
-    )
-    .execute(pool)
-    .await?;
+        recipient,
+        fate.word(),
+        detail
+    );
+    close.execute(db).await?;
     Ok(())
 }
 
-pub async fn for_terminals(pool: &Pool, node: &str, except: &[i64]) -> Result<Vec<Delivery>> {
+pub async fn for_terminals(pool: &Pool, node: &str, except: &[i64]) -> Result<Vec<Message>> {
     let select = sqlx::query_as!(
-        Delivery,
-        r#"SELECT id, recipient, body AS "body: _" FROM deliveries
+        Message,
+        r#"SELECT id, body AS "body: _" FROM deliveries
         WHERE channel = 'terminal' AND recipient = $1 AND id <> ALL($2) ORDER BY id"#,
         node,
         except
@@ -141,48 +244,16 @@ pub async fn for_terminals(pool: &Pool, node: &str, except: &[i64]) -> Result<Ve
 
 /// Gives up on the deliveries that have failed for a day, and returns how many they were.
 pub async fn expire(pool: &Pool) -> Result<usize> {
-    let delete =
-        sqlx::query!("DELETE FROM deliveries WHERE created_at < now() - interval '24 hours'");
+    let delete = sqlx::query!(
+        "WITH old AS (DELETE FROM deliveries WHERE created_at < now() - interval '24 hours' RETURNING *)
+        INSERT INTO receipts (channel, recipient, kind, owner, what, result, detail)
+        SELECT channel, recipient, body->>'kind', body->>'owner', body->>'what', 'failed',
+            concat_ws(': ', 'given up after a day', nullif(last_error, ''))
+        FROM old"
+    );
     let given_up = delete.execute(pool).await?.rows_affected() as usize;
     if given_up > 0 {
         tracing::warn!("gave up on {} after a day", text::count(given_up, "notice"));
     }
     Ok(given_up)
-}
-
-/// One notice for all the nodes that have just been silent for too long.
-pub async fn tell_of_silence(pool: &Pool, after: Span) -> Result<()> {
-    let mut db = pool.begin().await?;
-    let update = sqlx::query_scalar!(
-        "UPDATE nodes SET told_silent = last_seen
-         WHERE last_seen < now() - $1::interval AND told_silent IS DISTINCT FROM last_seen 
-             AND NOT EXISTS (SELECT FROM reports WHERE node = name AND maintenance)
-             AND NOT EXISTS (SELECT FROM online_nodes WHERE name = nodes.name) RETURNING name",
-        after.duration() as _
-    );
-    let silent: Vec<String> = update.fetch_all(&mut *db).await?;
-    if !silent.is_empty() {
-        let what = format!(
-            "{} fell silent: {}",
-            text::count(silent.len(), "node"),
-            text::line(&silent.join(", "), 300)
-        );
-        let words = [
-            what,
-            format!("no report for {after}, so nothing is watched or reclaimed there"),
-            "janitorctl nodes".to_owned(),
-        ];
-        let node = silent.first().filter(|_| silent.len() == 1);
-        add(
-            &mut db,
-            &Notice::for_admins(
-                Kind::SilentNode,
-                node.map(String::as_str),
-                words,
-                Timestamp::now(),
-            ),
-        )
-        .await?;
-    }
-    Ok(db.commit().await?)
 }

@@ -3,6 +3,8 @@
 use super::{Connection, Pool};
 use anyhow::Result;
 use futures_util::{StreamExt, TryStreamExt};
+use janitor_domain::observe::job::Job;
+use janitor_domain::record::breakdown::{Breakdown, Whose};
 use janitor_domain::record::usage::{By, Interval, Stretch, Tally, Usage, merge};
 use janitor_domain::text::units::Span;
 use jiff::Timestamp;
@@ -13,18 +15,22 @@ const DAY_MS: i64 = 86_400_000;
 /// Events that are younger than this cannot belong to a day that has been summed.
 const LATE_MS: i64 = 300_000;
 
-/// Rows, most GPU-hours first, and the share of all the nodes' time that was observed.
-pub async fn report(
+/// The accounts of a breakdown, and each node with its observed time. Both are in no order.
+pub async fn accounts(
     pool: &Pool,
-    by: By,
+    breakdown: &Breakdown,
     asked: Interval,
     kept_for: Span,
-) -> Result<(Vec<Usage>, Option<f64>)> {
+) -> Result<(Vec<Usage>, Vec<Usage>)> {
     let stored = stored_time(pool, kept_for).await?;
     let window = (asked.0.max(stored.0), asked.1.min(stored.1));
     if window.0 >= window.1 {
-        return Ok((Vec::new(), None));
+        return Ok(Default::default());
     }
+    // What has no stored sums is added up like a user's, under its own names.
+    let (by, own_names) = breakdown
+        .stored()
+        .map_or((By::User, Some(breakdown)), |by| (by, None));
     let groupings = if by == By::Node {
         vec![by]
     } else {
@@ -32,14 +38,15 @@ pub async fn report(
     };
     // One snapshot, so that a day whose sums are dropped meanwhile is neither missed nor counted twice.
     let mut db = pool.begin_snapshot().await?;
-    let days = summed_days(&mut db, window).await?;
+    let mut days = summed_days(&mut db, window).await?;
+    days.retain(|_| own_names.is_none());
     let rest = (window.0.div_euclid(DAY_MS)..=window.1.div_euclid(DAY_MS))
         .filter(|day| !days.contains(day));
     let rest = rest
         .map(|day| (window.0.max(day * DAY_MS), window.1.min((day + 1) * DAY_MS)))
         .filter(|(from, to)| from < to);
     let raw = futures_util::stream::iter(rest.collect::<Vec<_>>())
-        .map(|time| async move { tally(&mut pool.acquire().await?, &[by], time).await })
+        .map(|time| async move { tally(&mut pool.acquire().await?, &[by], own_names, time).await })
         .buffer_unordered(2)
         .try_fold(HashMap::new(), async |totals, part| {
             Ok(add_up(totals, part))
@@ -52,20 +59,16 @@ pub async fn report(
 
     // Before a node joined, nobody watched it either.
     let hours = (asked.1.min(stored.1) - asked.0) as f64 / 3_600_000.0;
-    let (mut rows, mut fleet) = (Vec::new(), Usage::default());
+    let (mut rows, mut nodes) = (Vec::new(), Vec::new());
     for ((grouping, name), mut usage) in totals {
+        usage.name = name;
         if grouping == By::Node {
             usage.unobserved_hours = (hours - usage.observed_hours).max(0.0);
-            fleet.add(&usage);
+            nodes.push(usage.clone());
         }
-        rows.extend((grouping == by).then_some(Usage { name, ..usage }));
+        rows.extend((grouping == by).then_some(usage));
     }
-    rows.sort_by(|a, b| {
-        b.gpu_hours
-            .total_cmp(&a.gpu_hours)
-            .then_with(|| a.name.cmp(&b.name))
-    });
-    Ok((rows, fleet.observed_share()))
+    Ok((rows, nodes))
 }
 
 /// From the start of history until now.
@@ -141,6 +144,7 @@ async fn sums(
 async fn tally(
     db: &mut Connection,
     groupings: &[By],
+    own_names: Option<&Breakdown>,
     window: Interval,
 ) -> Result<Vec<(By, Usage)>> {
     let gaps = gaps(db, window).await?;
@@ -149,7 +153,8 @@ async fn tally(
         .map(|by| (*by, Tally::new(window, &gaps)))
         .collect();
     let select = sqlx::query!(
-        r#"SELECT owner, node, concat_ws(':', job->>'kind', job->>'id') AS "job!", uuid, verdict, bytes,
+        r#"SELECT owner, node, concat_ws(':', job->>'kind', job->>'id') AS "job!", gpu, uuid, job_names,
+            verdict, bytes,
             epoch_ms(segment.started_at) AS "from!", least(epoch_ms(least(next, ended_at)), $2) AS "to!",
             CASE WHEN next IS NULL AND ended_at <= at_ms($2) THEN freed_bytes END AS freed,
             CASE WHEN verdict = 'parked' THEN (
@@ -168,9 +173,31 @@ async fn tally(
     let mut rows = select.fetch(db);
     while let Some(row) = rows.try_next().await? {
         let verdict = row.verdict.parse().map_err(anyhow::Error::msg)?;
+        let own_name = own_names.map(|breakdown| {
+            let job = row.job.split_once(':').and_then(|(kind, id)| {
+                Some(Job {
+                    kind: kind.parse().ok()?,
+                    id: id.to_owned(),
+                })
+            });
+            breakdown.account(&Whose {
+                owner: &row.owner,
+                node: &row.node,
+                gpu: row.gpu as u32,
+                uuid: &row.uuid,
+                job: job.as_ref(),
+                job_names: &row.job_names,
+            })
+        });
+        if own_name == Some(None) {
+            continue;
+        }
         for (by, tally) in &mut tallies {
             let name = match by {
-                By::User => &row.owner,
+                By::User => own_name
+                    .as_ref()
+                    .and_then(Option::as_ref)
+                    .unwrap_or(&row.owner),
                 By::Node => &row.node,
                 By::Job => &row.job,
             };
@@ -251,7 +278,7 @@ pub async fn sum_days(pool: &Pool, kept_for: Span) -> Result<()> {
         if claim.execute(&mut *db).await?.rows_affected() == 0 {
             continue;
         }
-        for rows in tally(&mut db, By::ALL, (day * DAY_MS, (day + 1) * DAY_MS))
+        for rows in tally(&mut db, By::ALL, None, (day * DAY_MS, (day + 1) * DAY_MS))
             .await?
             .chunks(10_000)
         {

@@ -4,17 +4,24 @@ use super::cards::Total;
 use super::fields::Fields;
 use super::page::{Page, Pager, Part};
 use super::{Shared, page};
+use crate::fleet::concerns;
 use crate::store::overview::Overview;
 use crate::store::ranking::Unread;
 use crate::store::{nodes, overview, ranking};
 use axum::extract::State;
 use janitor_domain::act::reset::is_held;
+use janitor_domain::record::concern::Concern;
 use janitor_domain::report::{Node, Verdict};
 use janitor_domain::text::units::Size;
+
+const MOST_OF_A_KIND: usize = 3;
 
 #[derive(askama::Template)]
 #[template(path = "fleet.html")]
 struct Fleet<'a> {
+    /// The first few of each kind.
+    concerns: Vec<Concern>,
+    more_concerns: usize,
     overview: Overview,
     orphans: Total,
     unexplained: Total,
@@ -41,7 +48,15 @@ pub async fn page(State(fleet): Shared, fields: Fields) -> Page {
     nodes.sort_by_key(|node| names.iter().position(|name| *name == node.name));
     let read_gpus = overview.gpus.saturating_sub(unread.gpus as u64);
     let unexplained = Total::of(&leaks, |it| it.online && it.verdict.is_none());
+    let all = concerns::gather(&fleet).await?;
+    let of_each_kind = all.chunk_by(|a, b| a.kind == b.kind);
+    let concerns: Vec<_> = of_each_kind
+        .flat_map(|it| it.iter().take(MOST_OF_A_KIND))
+        .cloned()
+        .collect();
     page::render(&Fleet {
+        more_concerns: all.len() - concerns.len(),
+        concerns,
         orphans: Total::of(&leaks, |it| {
             it.online && it.verdict == Some(Verdict::Orphan)
         }),

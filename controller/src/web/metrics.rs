@@ -1,5 +1,6 @@
 //! Prometheus metrics. Those of the fleet come from the database, so every controller gives the same.
 
+use super::holders::Holders;
 use crate::fleet::Fleet;
 use crate::fleet::counts::Refusal;
 use crate::fleet::health::Loop;
@@ -16,10 +17,11 @@ const DEADLINE: Duration = Duration::from_secs(5);
 
 pub async fn scrape(fleet: &Fleet) -> String {
     let (mut scrape, counts) = (Scrape::new("janitor"), &fleet.counts);
-    let overview = tokio::time::timeout(DEADLINE, overview::read(&fleet.reports))
-        .await
-        .ok()
-        .and_then(Result::ok);
+    let (overview, holders) = tokio::join!(
+        tokio::time::timeout(DEADLINE, overview::read(&fleet.reports)),
+        tokio::time::timeout(DEADLINE, Holders::read(fleet))
+    );
+    let overview = overview.ok().and_then(Result::ok);
     scrape.gauge(
         "database_up",
         "Whether the database answers",
@@ -67,6 +69,9 @@ pub async fn scrape(fleet: &Fleet) -> String {
     overview
         .iter()
         .for_each(|overview| add_fleet(&mut scrape, overview));
+    if let Ok(Ok(holders)) = holders {
+        holders.add_to(&mut scrape, fleet.config.metrics.most_names);
+    }
     scrape.text()
 }
 

@@ -5,6 +5,7 @@ mod cards;
 mod fields;
 mod fleet;
 mod history;
+mod holders;
 mod login;
 mod metrics;
 mod node;

@@ -1,16 +1,18 @@
 use super::fields::Fields;
 use super::page::{Page, Pager, Problem};
 use super::{Shared, page};
-use crate::store::usage;
+use crate::store::breakdown;
 use axum::extract::State;
-use janitor_domain::record::usage::{By, Usage, percent};
+use janitor_domain::record::breakdown::Breakdown;
+use janitor_domain::record::usage::{Key, Usage, percent};
 use janitor_domain::text::moment::Period;
 use janitor_domain::text::units::Size;
 
 #[derive(askama::Template)]
 #[template(path = "usage.html")]
 struct Report<'a> {
-    by: By,
+    by: Key,
+    total: Usage,
     month: String,
     period: Period,
     rows: &'a [Usage],
@@ -22,7 +24,7 @@ struct Report<'a> {
 pub async fn page(State(fleet): Shared, fields: Fields) -> Page {
     fields.allow(&["by", "month", "page"])?;
     let (by, clock) = (
-        fields.read("by", str::parse)?.unwrap_or(By::User),
+        fields.read("by", str::parse)?.unwrap_or(Key::User),
         page::clock(),
     );
     let period = match fields.read("month", |month| clock.month(month))? {
@@ -30,8 +32,13 @@ pub async fn page(State(fleet): Shared, fields: Fields) -> Page {
         None => clock.month("this").map_err(Problem::bad_request)?,
     };
     let window = (period.from.as_millisecond(), period.to.as_millisecond());
-    let (all, observed) =
-        usage::report(&fleet.reports, by, window, fleet.config.keep_history).await?;
+    let asked = Breakdown {
+        keys: vec![by],
+        ..Breakdown::default()
+    };
+    let (summary, observed) =
+        breakdown::report(&fleet.reports, asked, window, fleet.config.keep_history).await?;
+    let (all, total) = (summary.rows, summary.total);
     let ((pager, rows), most_hours) = (
         Pager::cut(&all, fields.number("page")?),
         all.first().map_or(0.0, |row| row.gpu_hours),
@@ -43,6 +50,7 @@ pub async fn page(State(fleet): Shared, fields: Fields) -> Page {
         .to_string();
     page::render(&Report {
         by,
+        total,
         month,
         period,
         rows,

@@ -9,6 +9,7 @@ pub mod advice;
 pub mod guard;
 mod maintenance;
 pub mod measurement;
+pub mod members;
 pub mod note;
 pub mod order;
 pub mod outcome;

@@ -1,6 +1,7 @@
 //! Chooses the exact processes of an action, and says what is spared and why.
 
 use super::action::Action;
+use super::advice;
 use super::maintenance::Maintenance;
 use super::order::{self, Approval, Order};
 use super::park::{Park, Unpark};
@@ -148,6 +149,13 @@ pub fn plan(
             plan.targets.push(group.clone());
             continue;
         };
+        let in_full = || advice::all_obstacles(request, report, group, barred(group).as_deref());
+        let why = request
+            .action
+            .reclaims()
+            .then(in_full)
+            .flatten()
+            .unwrap_or(why);
         let is_heir = request.action.reclaims() && unpin::unfit(group).is_none();
         let unpin_objection = || Some(unpin::objection(&plan.permit, report, group)?.to_string());
         let no_unpin = is_heir.then(|| barred(group).or_else(unpin_objection));
@@ -259,9 +267,8 @@ impl Order {
             let size = crate::text::units::size_or_unknown(group.size());
             let pids = crate::text::pids(group.pids());
             format!(
-                "{} of {} ({pids}, {size} on GPU {})",
-                group.verdict,
-                group.owner,
+                "{} ({pids}, {size} on GPU {})",
+                group.title(),
                 gpus.join(",")
             )
         };

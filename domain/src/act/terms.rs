@@ -1,7 +1,8 @@
 //! The part of the policy that a node is told, because it binds local commands too.
 
+use super::members::Members;
 use super::refusal::Refusal;
-use crate::report::Group;
+use crate::report::{Group, Report};
 use crate::text::units::Span;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -12,6 +13,16 @@ pub struct Terms {
     pub longest_keep_ms: u64,
     pub reset_cooldown_ms: u64,
     pub exemptions: Vec<Exemption>,
+    /// They are kept apart, since the first release would read one as an exemption of everybody.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub team_exemptions: Vec<TeamExemption>,
+}
+
+/// An exemption that covers only the members of some teams.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct TeamExemption {
+    pub exemption: Exemption,
+    pub members: Members,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -28,6 +39,7 @@ impl Default for Terms {
             longest_keep_ms: Span::hours(24).0,
             reset_cooldown_ms: Span::minutes(10).0,
             exemptions: Vec::new(),
+            team_exemptions: Vec::new(),
         }
     }
 }
@@ -41,16 +53,34 @@ impl Terms {
 
     /// Why the group must be left alone, unless by force.
     pub fn exemption(&self, group: &Group, now: Timestamp) -> Option<Refusal> {
-        let in_force = || {
-            self.exemptions
-                .iter()
-                .filter(|it| it.until.is_none_or(|until| now < until))
-        };
-        if let Some(it) = in_force().find(|it| is_whose(&it.users, &it.jobs, group)) {
+        let of_teams = self.team_exemptions.iter();
+        // Each with whether the owner is in its teams, if that is known.
+        let in_force = (self.exemptions.iter().map(|it| (it, Some(true))))
+            .chain(of_teams.map(|it| (&it.exemption, it.members.own(group))))
+            .filter(|(it, is_member)| {
+                *is_member != Some(false) && it.until.is_none_or(|until| now < until)
+            });
+        let covers = |it: &Exemption| is_whose(&it.users, &it.jobs, group);
+        if let Some((it, _)) = in_force
+            .clone()
+            .find(|(it, is_member)| is_member.is_some() && covers(it))
+        {
             return Some(Refusal::Exempt(it.name.clone()));
         }
-        let it = in_force().find(|it| group.owner_unsure && is_whose(&[], &it.jobs, group))?;
+        let may_cover =
+            |it: &Exemption| covers(it) || group.owner_unsure && is_whose(&[], &it.jobs, group);
+        let (it, _) = in_force.into_iter().find(|(it, _)| may_cover(it))?;
         Some(Refusal::PerhapsExempt(it.name.clone()))
+    }
+
+    /// Names each group's exemption, for people to see.
+    pub fn show_in(&self, report: &mut Report, now: Timestamp) {
+        for group in &mut report.groups {
+            group.exemption = match self.exemption(group, now) {
+                Some(Refusal::Exempt(name) | Refusal::PerhapsExempt(name)) => Some(name),
+                _ => None,
+            };
+        }
     }
 }
 

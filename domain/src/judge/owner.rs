@@ -19,6 +19,9 @@ pub fn attribute(node: &NodeView, draft: &DraftGroup, group: &mut Group) {
     let eldest = draft.members[0];
     name_job(node, eldest, group);
     group.owner = text::line(&owner(node, eldest, group.job.as_ref()), 64);
+    let unix_groups = node.snapshot.unix_groups.get(&group.owner);
+    group.unix_groups_known = unix_groups.is_some();
+    group.unix_groups = unix_groups.cloned().unwrap_or_default();
     group.unfit_claim = unfit_claim(node, eldest);
 
     let mut uids = draft

@@ -38,6 +38,8 @@ pub struct Snapshot {
     /// The number of each Slurm job that was asked for by its SLUID.
     pub job_numbers: BTreeMap<String, String>,
     pub user_names: BTreeMap<u32, String>,
+    /// Of those who may be a holder's owner, by name. One who is missing could not be looked up.
+    pub unix_groups: BTreeMap<String, Vec<String>>,
     /// The configured owner label, by container id.
     pub container_owners: BTreeMap<String, String>,
     /// Those whose name or label was asked for in vain, which is not to have none.

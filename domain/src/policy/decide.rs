@@ -8,7 +8,8 @@ pub use super::decision::{Decision, Decisions, Forecast, Past, Situation, Step};
 use super::decision::{episode, life};
 use super::parking::Room;
 use super::restraint::{is_empty, is_within, restrain};
-use super::{Action, Policy, Rule};
+use super::warning::{self, Warning};
+use super::{Action, Policy};
 use crate::act::outcome::Status;
 use crate::act::permit::Permit;
 use crate::act::{park, reclaim, unpin};
@@ -18,8 +19,6 @@ use jiff::Timestamp;
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
-/// A warning that is this much overdue is given again before anything is killed.
-const WARNING_STALE_AFTER: Span = Span::hours(1);
 /// An order that signalled nothing is tried again after each of these. Its cause has often passed at once,
 /// as when the state folder was full for a moment.
 const RETRY_AFTER: [Span; MOST_TRIES - 1] = [Span::seconds(20), Span::minutes(20)];
@@ -74,7 +73,7 @@ pub fn decide<'a>(policy: &'a Policy, situation: &Situation<'a>) -> Decisions<'a
                 let decision = match hold(situation, node, group)
                     .or_else(|| terms.exempts(group, situation.now))
                 {
-                    Some(why) if group.keep.is_some() && last_warning(past, rule).is_some() => {
+                    Some(why) if group.keep.is_some() && warning::last(past, rule).is_some() => {
                         Decision {
                             step: Step::Kept,
                             why,
@@ -169,26 +168,15 @@ fn next_step<'a>(
     if warn_ms == 0 {
         return decision.after(after_ms, act, false).then_acts_in(0);
     }
-    // A warning stands only while the wait that led to it is unbroken.
-    let warning = last_warning(past, rule).map(|it| {
-        (
-            node.report.observed_ms.saturating_sub(it.observed_ms),
-            warn_ms.max(it.warn_ms),
-        )
-    });
-    match warning.filter(|(age, period)| {
-        rule.waited_ms(group) >= after_ms + age && *age <= period + WARNING_STALE_AFTER.0
-    }) {
-        Some((age, period)) => decision
-            .after(
-                rule.waited_ms(group) + period.saturating_sub(age),
-                act,
-                false,
-            )
-            .then_acts_in(0),
-        None => decision
+    let waited_ms = rule.waited_ms(group);
+    match warning::state(past, rule, node.report.observed_ms, waited_ms) {
+        Warning::Needed => decision
             .after(after_ms, Step::Warn, false)
             .then_acts_in(warn_ms),
+        Warning::Undelivered => decision.wait("its warning has not been delivered yet", None),
+        Warning::Stands { left_ms } => decision
+            .after(waited_ms + left_ms, act, false)
+            .then_acts_in(0),
     }
 }
 
@@ -246,17 +234,6 @@ fn objection(policy: &Policy, decision: &Decision) -> Option<String> {
         _ => reclaim::objection(&permit, &node.report, group),
     };
     refusal.map(|refusal| refusal.to_string())
-}
-
-/// The rule's last warning, unless a keep has come since.
-fn last_warning<'a>(past: &[&'a Past], rule: &Rule) -> Option<&'a Past> {
-    let steps = past
-        .iter()
-        .filter(|past| past.rule == rule.name && matches!(past.step, Step::Warn | Step::Kept));
-    steps
-        .max_by_key(|past| (past.at, past.step))
-        .copied()
-        .filter(|past| past.step == Step::Warn)
 }
 
 fn tried_already(now: Timestamp, past: &[&Past], act: Step) -> Option<String> {

@@ -25,6 +25,10 @@ crate::words! {
         Unpin = "unpin",
         WouldPark = "would-park",
         Park = "park",
+        /// The mail server has taken its warning.
+        Mailed = "mailed",
+        /// A webhook has.
+        Posted = "posted",
     }
 }
 

@@ -3,22 +3,30 @@
 pub mod backtest;
 pub mod decide;
 mod decision;
+pub mod doubts;
 mod parking;
+pub mod quota;
 mod restraint;
 mod rule;
+pub mod teams;
 mod values;
+pub mod warning;
 
 pub use crate::act::terms::{Exemption, Terms};
 pub use rule::{Action, Rule};
 
+use crate::act::members::{Members, UnixGroups};
 use crate::act::park::RuleTerms;
 use crate::act::permit::Permit;
+use crate::act::terms::TeamExemption;
 use crate::report::{Node, Verdict};
 use crate::text::settings;
 use crate::text::settings::Flaw;
 use crate::text::units::Span;
 use parking::Parking;
+use quota::{Census, Quota};
 use serde::Deserialize;
+use teams::Teams;
 use toml::Spanned;
 use values::{Labels, Nodes, Until};
 
@@ -42,6 +50,8 @@ pub struct Policy {
     parking: Parking,
     rule: Vec<Spanned<Rule>>,
     exempt: Vec<Spanned<Exempt>>,
+    quota: Vec<Spanned<Quota>>,
+    pub teams: Teams,
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -90,6 +100,11 @@ struct Exempt {
     user: Vec<String>,
     #[serde(default, deserialize_with = "values::patterns")]
     job: Vec<String>,
+    #[serde(default, deserialize_with = "teams::names")]
+    team: Vec<String>,
+    /// Those of `team`, once the file has been read.
+    #[serde(skip)]
+    members: Option<Members>,
     until: Option<Until>,
 }
 
@@ -103,11 +118,19 @@ impl Policy {
                 "the file is empty: for a policy with no rules, write mode = \"observe\"",
             ));
         }
-        let policy: Self = settings::parse(text)?;
+        let mut policy: Self = settings::parse(text)?;
+        let teams = policy.teams.clone();
+        policy.set_members(|names| teams.members(names));
         for (position, rule) in policy.rule.iter().enumerate() {
             let earlier = policy.rules().take(position);
             rule.get_ref().check(earlier).map_err(|(key, why)| {
                 Flaw::at(text, key_offset(text, rule.span().start, key), why)
+            })?;
+        }
+        for (position, quota) in policy.quota.iter().enumerate() {
+            let checked = quota.get_ref().check(policy.quotas().take(position));
+            checked.map_err(|(key, why)| {
+                Flaw::at(text, key_offset(text, quota.span().start, key), why)
             })?;
         }
         for exempt in &policy.exempt {
@@ -117,11 +140,17 @@ impl Policy {
                 labels,
                 user,
                 job,
+                team,
                 ..
             } = exempt.get_ref();
-            if node.is_any() && labels.is_any() && user.is_empty() && job.is_empty() {
+            if node.is_any()
+                && labels.is_any()
+                && user.is_empty()
+                && job.is_empty()
+                && team.is_empty()
+            {
                 let why = format!(
-                    "exemption `{}` covers everything: give it `user`, `job`, `node` or `labels`, or use `janitorctl pause`",
+                    "exemption `{}` covers everything: give it `user`, `team`, `job`, `node` or `labels`, or use `janitorctl pause`",
                     crate::text::line(name, 60)
                 );
                 return Err(Flaw::at(text, exempt.span().start, why));
@@ -132,6 +161,37 @@ impl Policy {
 
     pub fn rules(&self) -> impl Iterator<Item = &Rule> + Clone {
         self.rule.iter().map(Spanned::get_ref)
+    }
+
+    pub fn quotas(&self) -> impl Iterator<Item = &Quota> {
+        self.quota.iter().map(Spanned::get_ref)
+    }
+
+    pub fn census(&self) -> Census<'_> {
+        Census::new(self.quotas().collect(), &self.teams)
+    }
+
+    fn exemptions(&self) -> impl Iterator<Item = &Exempt> {
+        self.exempt.iter().map(Spanned::get_ref)
+    }
+
+    fn set_members(&mut self, of: impl Fn(&[String]) -> Option<Members>) {
+        for rule in self.rule.iter_mut().map(Spanned::get_mut) {
+            rule.members = of(&rule.team);
+        }
+        for exempt in self.exempt.iter_mut().map(Spanned::get_mut) {
+            exempt.members = of(&exempt.team);
+        }
+    }
+
+    /// For history, which has neither owners' Unix groups nor the delivery of warnings.
+    pub fn for_history(mut self, known: &UnixGroups) -> Self {
+        self.rule
+            .iter_mut()
+            .for_each(|rule| rule.get_mut().wait_for_delivery.clear());
+        let teams = self.teams.clone();
+        self.set_members(|names| Some(teams.members(names)?.by_name(known)));
+        self
     }
 
     pub fn enforces(&self, rule: &Rule) -> bool {
@@ -162,22 +222,29 @@ impl Policy {
 
     /// What binds people's plans on this node too.
     pub fn terms(&self, node: &Node) -> Terms {
-        let here = self
-            .exempt
-            .iter()
-            .map(Spanned::get_ref)
-            .filter(|it| it.node.has(&node.name) && it.labels.fit(&node.labels));
-        let exemption = |it: &Exempt| Exemption {
-            name: crate::text::line(&it.name, 60),
-            users: it.user.clone(),
-            jobs: it.job.clone(),
-            until: it.until.map(|until| until.0),
-        };
-        Terms {
+        let mut terms = Terms {
             longest_keep_ms: self.limits.longest_keep.0,
             reset_cooldown_ms: self.limits.reset_cooldown.0,
-            exemptions: here.map(exemption).collect(),
+            ..Terms::default()
+        };
+        for it in self
+            .exemptions()
+            .filter(|it| it.node.has(&node.name) && it.labels.fit(&node.labels))
+        {
+            let exemption = Exemption {
+                name: crate::text::line(&it.name, 60),
+                users: it.user.clone(),
+                jobs: it.job.clone(),
+                until: it.until.map(|until| until.0),
+            };
+            match it.members.clone() {
+                Some(members) => terms
+                    .team_exemptions
+                    .push(TeamExemption { exemption, members }),
+                None => terms.exemptions.push(exemption),
+            }
         }
+        terms
     }
 
     /// "enforce; 3 rules, 1 exemption".
@@ -195,8 +262,12 @@ impl Policy {
                 rules => format!(" and {rules} can {action}"),
             })
             .concat();
+        let quotas = match self.quota.len() {
+            0 => String::new(),
+            quotas => format!("; {}", count(quotas, "quota")),
+        };
         format!(
-            "mode {}; {}, of which {killing} can kill{gentler}; {}",
+            "mode {}; {}, of which {killing} can kill{gentler}; {}{quotas}",
             self.mode,
             count(self.rule.len(), "rule"),
             count(self.exempt.len(), "exemption")

@@ -4,6 +4,7 @@ use crate::text::hostlist;
 use crate::text::hostlist::Pattern;
 use crate::text::settings::one_or_many;
 use crate::text::units::Span;
+use crate::text::words::did_you_mean;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Deserializer, de::Error};
 use std::collections::{BTreeMap, BTreeSet};
@@ -30,6 +31,37 @@ impl Nodes {
                 .prefixes
                 .iter()
                 .any(|pattern| pattern.matches_start_of(name))
+    }
+
+    /// A complaint for each item that fits none of the fleet's nodes. A range may well have holes.
+    pub fn doubts(&self, fleet: &[&str]) -> Vec<String> {
+        let first = |pattern: &Pattern| pattern.names().swap_remove(0);
+        let names = self
+            .names
+            .iter()
+            .filter(|it| !fleet.iter().any(|name| it.matches(name)));
+        let names = names.map(|it| {
+            let name = first(it);
+            format!(
+                "there is no node `{name}`{}",
+                did_you_mean(&name, fleet.iter().copied())
+            )
+        });
+        let prefixes = self
+            .prefixes
+            .iter()
+            .filter(|it| !fleet.iter().any(|name| it.matches_start_of(name)));
+        let prefixes = prefixes.map(|it| {
+            let start = first(it);
+            let starts = fleet
+                .iter()
+                .map(|name| name.get(..start.len()).unwrap_or(name));
+            format!(
+                "no node's name begins with `{start}`{}",
+                did_you_mean(&start, starts)
+            )
+        });
+        names.chain(prefixes).collect()
     }
 }
 
@@ -58,6 +90,10 @@ pub struct Labels(BTreeMap<String, String>);
 impl Labels {
     pub fn is_any(&self) -> bool {
         self.0.is_empty()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&String, &String)> {
+        self.0.iter()
     }
 
     pub fn fit(&self, labels: &BTreeMap<String, String>) -> bool {
@@ -159,4 +195,26 @@ pub fn phrases<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<String>, D::Err
 pub fn has_phrase(text: &str, phrase: &str) -> bool {
     let after = |rest, part| str::split_once(rest, part).map(|(_, rest)| rest);
     phrase.split('*').try_fold(text, after).is_some()
+}
+
+crate::words! {
+    /// Those of which it is known whether they took a notice. Nobody knows if a terminal is looked at.
+    Channel as "channel" {
+        Mail = "mail",
+        Webhook = "webhook",
+    }
+}
+
+/// `true` means either of them.
+pub fn channels<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Channel>, D::Error> {
+    match toml::Value::deserialize(from)? {
+        toml::Value::Boolean(true) => Ok(Channel::ALL.to_vec()),
+        toml::Value::Boolean(false) => Ok(Vec::new()),
+        toml::Value::String(word) => Ok(vec![
+            crate::text::words::parse("channel", &word, Channel::ALL).map_err(D::Error::custom)?,
+        ]),
+        _ => Err(D::Error::custom(
+            "write \"mail\", \"webhook\", or true for either",
+        )),
+    }
 }

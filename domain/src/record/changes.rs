@@ -122,6 +122,7 @@ fn differs(old: &Group, new: &Group) -> bool {
             &new.unfit_claim,
             new.has_parent,
         )
+        || (&old.unix_groups, old.unix_groups_known) != (&new.unix_groups, new.unix_groups_known)
         || (&old.job, &old.job_names, &old.claimed_jobs)
             != (&new.job, &new.job_names, &new.claimed_jobs)
         || !old

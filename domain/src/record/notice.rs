@@ -10,7 +10,8 @@ use crate::act::unpin;
 use crate::observe::Pid;
 use crate::policy;
 use crate::policy::decide::{Decision, Step};
-use crate::report::Group;
+use crate::policy::quota::Account;
+use crate::report::{Group, Verdict};
 use crate::text;
 use crate::text::units::{Span, size_or_unknown};
 use jiff::Timestamp;
@@ -29,6 +30,11 @@ crate::words! {
         ResetFailed = "reset-failed",
         SilentNode = "silent-node",
         ClonedNode = "cloned-node",
+        BlindNode = "blind-node",
+        /// It was silent or blind, and the admins were told.
+        NodeBack = "node-back",
+        Quota = "quota",
+        Test = "test",
     }
 }
 
@@ -75,9 +81,12 @@ impl Notice {
         [fate, why, command]: [String; 3],
         when: Timestamp,
     ) -> Self {
+        let subject = match group.verdict {
+            Verdict::Orphan => format!("what {}'s ended job left", group.owner),
+            _ => format!("{}'s job", group.owner),
+        };
         let what = format!(
-            "{}'s job on {node} ({}, {}) {fate}: {}",
-            group.owner,
+            "{subject} on {node} ({}, {}) {fate}: {}",
             text::pids(group.pids()),
             size_or_unknown(group.size()),
             text::line(&group.command, 80)
@@ -143,6 +152,31 @@ impl Notice {
             [fate, why, keep],
             when,
         ))
+    }
+
+    /// One for each owner, on the node where they hold the most, and one for the admins.
+    pub fn of_quota(account: &Account, now: Timestamp) -> Vec<Self> {
+        let why = format!(
+            "{}; a quota only tells, and nothing is killed for it",
+            account.whereabouts()
+        );
+        let words = |command: &str| [account.summary(), why.clone(), command.to_owned()];
+        let to_owner = |(node, group): &(String, Group)| Self {
+            what: account.summary(),
+            ..Self::for_owner(Kind::Quota, node, group, words("janitorctl mine"), now)
+        };
+        let to_admins = Self::for_admins(
+            Kind::Quota,
+            account.node.as_deref(),
+            words("janitorctl status"),
+            now,
+        );
+        account
+            .largest
+            .values()
+            .map(to_owner)
+            .chain([to_admins])
+            .collect()
     }
 
     /// `fate` is what has become of a parked group.
@@ -277,12 +311,18 @@ impl Notice {
             Kind::Notify => format!("If you still need it, run on {node}"),
             Kind::Parking => format!("To restore it, run on {node}"),
             Kind::Outcome => format!("For the record, run on {node}"),
+            Kind::Quota if self.owner.is_some() => format!("To see your jobs, run on {node}"),
             _ => "Next".to_owned(),
+        };
+        let label = if self.kind == Kind::Warn {
+            "Deadline"
+        } else {
+            "When"
         };
         [
             format!("GPU Janitor: {}", self.what),
             format!("Why: {}", self.why),
-            format!("When: {:.0}", self.when),
+            format!("{label}: {:.0}", self.when),
             format!("{advice}: {}", self.command),
         ]
     }

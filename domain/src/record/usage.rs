@@ -18,6 +18,17 @@ crate::words! {
     }
 }
 
+crate::words! {
+    /// What a report can be broken down by. Only those of `By` have stored sums.
+    Key as "grouping" {
+        User = "user",
+        Team = "team",
+        Node = "node",
+        Gpu = "gpu",
+        Job = "job",
+    }
+}
+
 /// One user's, node's or job's. Those of two times add up.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Usage {
@@ -36,6 +47,12 @@ pub struct Usage {
     /// Of a node's own time; for a user or a job, of its GPU-hours.
     pub observed_hours: f64,
     pub unobserved_hours: f64,
+    /// The parts of `name`, one for each key.
+    #[serde(default)]
+    pub names: Vec<String>,
+    /// `gpu_hours`, as a part of what there was to give.
+    #[serde(default)]
+    pub share_of_capacity: Option<f64>,
 }
 
 /// One segment of a holding.

@@ -4,7 +4,7 @@ use super::parking::Parked;
 use super::pending::Pending;
 use super::share::{Allocation, Share};
 use super::verdict::{Reason, Verdict};
-use crate::observe::job::Job;
+use crate::observe::job::{Job, JobKind};
 use crate::observe::{Pid, ProcessId, State};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -39,6 +39,12 @@ pub struct Group {
     /// A lookup of names has failed, so it may be anybody's.
     #[serde(default)]
     pub owner_unsure: bool,
+    /// Those of the owner's Unix groups that can stand for a team: not the system's, nor their own.
+    #[serde(default)]
+    pub unix_groups: Vec<String>,
+    /// The node has looked them up. The first release's agent does not.
+    #[serde(default)]
+    pub unix_groups_known: bool,
     pub job: Option<Job>,
     /// The job's other names, such as the number of a Slurm job whose cgroup is named by its SLUID.
     #[serde(default)]
@@ -61,6 +67,9 @@ pub struct Group {
     pub parked: Option<Parked>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pending: Option<Pending>,
+    /// The name of the policy's exemption that covers it, or may.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exemption: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -104,6 +113,8 @@ impl Default for Group {
             started_at: Timestamp::default(),
             owner: String::new(),
             owner_unsure: false,
+            unix_groups: Vec::new(),
+            unix_groups_known: false,
             job: None,
             job_names: Vec::new(),
             claimed_jobs: Vec::new(),
@@ -117,6 +128,7 @@ impl Default for Group {
             keep: None,
             parked: None,
             pending: None,
+            exemption: None,
         }
     }
 }
@@ -144,6 +156,32 @@ impl Group {
             .iter()
             .map(|share| share.bytes)
             .sum()
+    }
+
+    /// `size`, for a person. It is `None` also where 0 would only mean that nothing could be booked to it.
+    pub fn known_size(&self) -> Option<u64> {
+        let may_pin = self.reason == Some(Reason::DeadAllocator) && !self.holds_only_mappings();
+        self.size()
+            .filter(|bytes| *bytes > 0 || !may_pin && self.verdict != Verdict::Unknown)
+    }
+
+    /// "chen's active job", "chen's orphan".
+    pub fn title(&self) -> String {
+        let owner = &self.owner;
+        match self.verdict {
+            Verdict::Orphan => format!("{owner}'s orphan"),
+            Verdict::Suspect => format!("{owner}'s suspected orphan"),
+            Verdict::System => format!("{owner}'s system program"),
+            Verdict::Unknown => format!("{owner}'s job of unknown state"),
+            verdict => format!("{owner}'s {verdict} job"),
+        }
+    }
+
+    /// Whether a scheduler has placed it, or its environment says so and the site believes that.
+    pub fn is_scheduled(&self) -> bool {
+        self.job
+            .as_ref()
+            .is_some_and(|job| matches!(job.kind, JobKind::Slurm | JobKind::Pod))
     }
 
     /// As an heir does once it is unpinned. Mappings keep the device open, but pin no memory.

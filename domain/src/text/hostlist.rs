@@ -23,16 +23,20 @@ pub fn expand(list: &str) -> Result<Vec<String>, String> {
     Ok(parse(list)?.iter().flat_map(Pattern::names).collect())
 }
 
-/// Checks a list and returns its items, in memory that is proportional to its text.
-pub fn parse(list: &str) -> Result<Vec<Pattern>, String> {
+/// Splits a list at the commas that are not within brackets.
+pub fn items(list: &str) -> impl Iterator<Item = &str> {
     let mut inside = false;
-    let items = list.split(|c| {
+    list.split(move |c| {
         inside = c == '[' || inside && c != ']';
         c == ',' && !inside
-    });
+    })
+}
+
+/// Checks a list and returns its items, in memory that is proportional to its text.
+pub fn parse(list: &str) -> Result<Vec<Pattern>, String> {
     let complaint = |why: String| format!("`{}` {why}", crate::text::line(list, 60));
     let (mut patterns, mut count) = (Vec::new(), 0_usize);
-    for item in items {
+    for item in items(list) {
         let pattern = Pattern::parse(item.trim()).map_err(complaint)?;
         count = count.saturating_add(pattern.count());
         if count > MOST_NODES {
@@ -144,7 +148,7 @@ impl Pattern {
         name + &self.suffix
     }
 
-    fn names(&self) -> Vec<String> {
+    pub fn names(&self) -> Vec<String> {
         let mut names = vec![String::new()];
         for (text, ranges) in &self.brackets {
             let numbers: Vec<_> = ranges.iter().flat_map(|range| range.numbers()).collect();

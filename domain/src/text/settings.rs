@@ -7,7 +7,7 @@ use toml::de::{DeTable, DeValue};
 pub const MOST_BYTES: usize = 256 * 1024;
 
 /// Tables whose keys are the writer's own data, and so keep their letter case.
-const FREE_TABLES: [&str; 2] = ["labels", "addresses"];
+const FREE_TABLES: [&str; 3] = ["labels", "addresses", "teams"];
 
 /// What is wrong with a file, and where.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -107,6 +107,8 @@ fn explain(text: &str, error: &toml::de::Error) -> Flaw {
         .map(|(_, value)| value.split('#').next().unwrap_or_default().trim());
     if let (true, [key, known @ ..]) = (message.starts_with("unknown field"), quoted.as_slice()) {
         flaw.message = crate::text::words::unknown("key", key, known);
+    } else if let Some(plain) = wrong_type(message, line.trim()) {
+        flaw.message = plain;
     } else if line
         .chars()
         .nth(flaw.column - 1)
@@ -125,6 +127,50 @@ fn explain(text: &str, error: &toml::de::Error) -> Flaw {
         };
     }
     flaw
+}
+
+/// Puts the parser's words for a value of the wrong type, which are Rust's, into the writer's.
+fn wrong_type(message: &str, line: &str) -> Option<String> {
+    let rest = message
+        .strip_prefix("invalid type: ")
+        .or(message.strip_prefix("invalid value: "));
+    let (found, expected) = rest
+        .and_then(|rest| rest.rsplit_once(", expected "))
+        .unwrap_or_default();
+    let table = line.strip_prefix('[').map(|it| {
+        it.trim_start_matches('[')
+            .split(']')
+            .next()
+            .unwrap_or_default()
+    });
+    let is_number = expected
+        .trim_start_matches("a nonzero ")
+        .trim_start_matches(['u', 'i'])
+        .parse::<u8>()
+        .is_ok()
+        || expected.ends_with("usize");
+    let quoted = found
+        .strip_prefix("string \"")
+        .and_then(|it| it.strip_suffix('"'))
+        .map(str::trim);
+    Some(match (table, quoted) {
+        (Some(name), _) if expected == "a sequence" => {
+            format!("there may be several of these, so it takes double brackets: write [[{name}]]")
+        }
+        (Some(name), _) if line.starts_with("[[") && message.starts_with("invalid") => {
+            format!("there is only one of these, so it takes single brackets: write [{name}]")
+        }
+        (_, Some(text)) if is_number && text.parse::<u64>().is_ok() => {
+            format!("a number takes no quotes: write {text}")
+        }
+        _ if is_number && expected.starts_with("a nonzero") => {
+            "write a whole number above 0".to_owned()
+        }
+        _ if is_number => "write a whole number, such as 5".to_owned(),
+        _ if expected == "a boolean" => "write true or false, with no quotes".to_owned(),
+        _ if expected == "a string" && !found.is_empty() => "write text, in quotes".to_owned(),
+        _ => return None,
+    })
 }
 
 fn is_bare_word(value: &str) -> bool {

@@ -55,18 +55,25 @@ pub fn parse<T: Copy + Into<&'static str>>(what: &str, text: &str, all: &[T]) ->
     })
 }
 
+/// The one of `known` that `text` is most likely a slip for, if any is close.
+pub fn nearest<'a>(text: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    // Cut first, since each comparison takes time in proportion to the length.
+    let lower = crate::text::line(text, 100).to_lowercase();
+    let distance = |word: &str| strsim::damerau_levenshtein(&lower, &word.to_lowercase());
+    let (distance, word) = known.into_iter().map(|word| (distance(word), word)).min()?;
+    (distance <= 1 + word.len() / 4).then_some(word)
+}
+
+/// The end of a complaint about a name, or nothing if none is close.
+pub fn did_you_mean<'a>(text: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    nearest(text, known).map_or(String::new(), |word| format!(": did you mean `{word}`?"))
+}
+
 /// The complaint about a word that is not one of `known`, with the nearest one that is.
 pub fn unknown(what: &str, text: &str, known: &[&str]) -> String {
-    let lower = text.to_lowercase();
-    let nearest = known
-        .iter()
-        .map(|word| (strsim::damerau_levenshtein(&lower, word), word))
-        .min();
-    let hint = match nearest {
-        Some((distance, word)) if distance <= 1 + word.len() / 4 => {
-            format!("did you mean `{word}`? Choose")
-        }
-        _ => "choose".to_owned(),
+    let hint = match nearest(text, known.iter().copied()) {
+        Some(word) => format!("did you mean `{word}`? Choose"),
+        None => "choose".to_owned(),
     };
     format!(
         "unknown {what} `{}`: {hint} from {}",

@@ -377,3 +377,68 @@ fn a_group_that_forks_while_it_is_reclaimed_is_tried_again_within_a_bound() {
         ["reclaim", "reclaim", "reclaim", "reclaim", "reclaim", ""]
     );
 }
+
+#[test]
+fn a_rule_that_waits_for_delivery_counts_its_warning_from_then() {
+    let mut fleet = Fleet::new(policy("warn = '10m'\nwait_for_delivery = 'mail'"), &[1]);
+    assert_eq!([5, 30].map(|minutes| fleet.after(minutes)), ["warn", ""]);
+    let deliver = |fleet: &mut Fleet, step| {
+        let (at, observed_ms) = (fleet.now, fleet.nodes[0].report.observed_ms);
+        fleet.past.push(Past {
+            step,
+            at,
+            observed_ms,
+            warn_ms: 0,
+            ..fleet.past[0].clone()
+        });
+    };
+    deliver(&mut fleet, Step::Posted);
+    assert_eq!(fleet.after(20), "");
+    deliver(&mut fleet, Step::Mailed);
+    assert_eq!([9, 1].map(|minutes| fleet.after(minutes)), ["", "reclaim"]);
+}
+
+#[test]
+fn a_team_is_exempt_and_so_is_whoever_may_be_in_it() {
+    let exempt = "[[exempt]]\nname = 'e'\nteam = '@nlp'";
+    for (groups, expected) in [(Some("nlp"), ""), (None, ""), (Some("vision"), "reclaim")] {
+        let mut fleet = Fleet::new(policy(exempt), &[1]);
+        fleet.group().unix_groups = groups.iter().map(|it| it.to_string()).collect();
+        fleet.group().unix_groups_known = groups.is_some();
+        assert_eq!(fleet.after(5), expected, "{groups:?}");
+    }
+}
+
+#[test]
+fn a_rule_selects_only_who_is_surely_in_its_team_and_what_no_scheduler_placed() {
+    let after = |rest: &str, change: fn(&mut Group)| {
+        let mut fleet = Fleet::new(policy(rest), &[1]);
+        change(fleet.group());
+        fleet.after(5)
+    };
+    assert_eq!(after("team = 'nlp'", |_| {}), "");
+    assert_eq!(
+        after("team = 'nlp'", |it| it.unix_groups = vec!["nlp".into()]),
+        "reclaim"
+    );
+    assert_eq!(
+        after("team = 'lab'\n[teams]\nlab = ['alice', '@nlp']", |_| {}),
+        "reclaim"
+    );
+    assert_eq!(after("scheduled = false", |_| {}), "");
+    assert_eq!(after("scheduled = false", |it| it.job = None), "reclaim");
+}
+
+#[test]
+fn a_group_that_is_idle_on_the_gpu_and_busy_on_the_cpu_is_said_to_be_so() {
+    let group = Group {
+        verdict: "idle".parse().unwrap(),
+        busy: Some(true),
+        verdict_ms: 41_000,
+        ..orphan(0)
+    };
+    assert_eq!(
+        janitor_domain::act::advice::standing(&group),
+        "no GPU work for 41s, CPU busy"
+    );
+}

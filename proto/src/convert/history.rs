@@ -12,7 +12,7 @@ message!(Query => Query {
 message!(NodeGap => NodeGap { node, started_at, ended_at });
 message!(Usage => Usage {
     name, gpu_hours, idle_gpu_hours, orphaned_gpu_hours, gib_hours, idle_gib_hours, orphaned_gib_hours,
-    parked_gib_hours, reclaimed_bytes, observed_hours, unobserved_hours,
+    parked_gib_hours, reclaimed_bytes, observed_hours, unobserved_hours, names, share_of_capacity,
 });
 message!(Holding => Holding {
     id, node, boot_id, group, gpu, uuid, owner, job, command, pids, started_at, ended_at, peak_bytes, ending, order,

@@ -104,6 +104,7 @@ mod access;
 mod agent;
 mod history;
 mod order;
+mod oversight;
 mod policy;
 mod report;
 

@@ -20,7 +20,7 @@ message!(Gpu => Gpu {
 message!(Group => Group {
     id, verdict, reason, evidence, busy, quiet_ms, verdict_ms, started_at, owner, job, command, memory,
     allocations, processes, mps_client, keep, parked, owner_unsure, job_names, claimed_jobs, unfit_claim, has_parent,
-    idle_ms, stalled_ms, only_by_pid, surely_heirs, pending,
+    idle_ms, stalled_ms, only_by_pid, surely_heirs, pending, unix_groups, unix_groups_known, exemption,
 });
 message!(Share => Share { gpu, uuid, bytes });
 message!(Allocation => Allocation { pid, alive, uuid, bytes, mig_instance });

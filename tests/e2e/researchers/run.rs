@@ -205,11 +205,23 @@ fn jobs_that_start_together_never_share_a_room() {
 fn a_claim_shrinks_as_its_job_takes_the_memory_and_a_narrowed_choice_is_kept_to() {
     let node = Node::new();
     let mut command = run_job(&node, "--memory 30GiB", "alloc=0:20480 as=job");
-    let _running = Daemon::start(
+    let running = Daemon::start(
         command.env("CUDA_VISIBLE_DEVICES", "0"),
         &node.path("run.log"),
     );
     node.process("job");
+    let children = format!("/proc/{0}/task/{0}/children", running.pid());
+    until("the agent that chose the GPU has gone", || {
+        let names = std::fs::read_to_string(&children).unwrap();
+        let names = names
+            .split_whitespace()
+            .map(|pid| std::fs::read_to_string(format!("/proc/{pid}/comm")).unwrap_or_default());
+        (std::collections::BTreeSet::from_iter(names)
+            == ["gpu-job-ear\n", "gpu-job-keeper\n"]
+                .map(String::from)
+                .into())
+        .then_some(())
+    });
     let gpus = node.ctl("free --json").json()["gpus"].take();
     assert_eq!(
         (&gpus[1]["index"], &gpus[1]["claimed_bytes"]),

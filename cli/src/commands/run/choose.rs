@@ -24,7 +24,20 @@ enum Attempt {
 }
 
 /// `None` if this machine can never meet the need, which has been said.
-pub async fn wait_for(place: &Place, need: Need) -> Result<Option<Chosen>> {
+pub fn gpus(place: &Place, need: Need) -> Result<Option<Chosen>> {
+    // The end of this runtime closes the connection. Otherwise an agent that was started for the choice would
+    // keep the driver open for as long as the job runs.
+    let choose = || {
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?;
+        runtime.block_on(wait_for(place, need))
+    };
+    std::thread::scope(|scope| scope.spawn(choose).join())
+        .unwrap_or_else(|it| std::panic::resume_unwind(it))
+}
+
+async fn wait_for(place: &Place, need: Need) -> Result<Option<Chosen>> {
     let (mut control, claims) = (place.control().await?, Claims::under(place.dev_root()));
     let request = v1::ListRequest {
         at_once: true,

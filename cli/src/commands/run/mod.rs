@@ -55,7 +55,7 @@ pub async fn run(place: &Place, arguments: Arguments) -> Result<Exit> {
     }
     let place = place.here();
     let chosen = match arguments.wanted.need() {
-        Some(need) => match choose::wait_for(&place, need).await? {
+        Some(need) => match choose::gpus(&place, need)? {
             None => return Ok(Exit::Refused),
             chosen => chosen,
         },

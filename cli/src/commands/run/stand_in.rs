@@ -23,6 +23,8 @@ pub async fn stand_in(task: Task) -> Result<Infallible> {
     };
     // Only now, or it would swallow a Ctrl-C from before the command was there.
     let (mut ear, mut line) = (Ear::start().ok(), Some(line));
+    // An agent that was started to choose the GPUs may have ended before we listened.
+    signals::send(std::process::id(), libc::SIGCHLD);
     loop {
         if has_news(line.as_ref(), &inbox) {
             match line.as_mut().map(Line::receive) {

@@ -78,6 +78,11 @@ impl Rule {
             && (self.busy == Some(Busy::Is(false)) || self.idle_for.is_some())
         {
             ("stalled", "a stalled group is busy and never idle, so nothing fits: remove `busy` and `idle_for`".to_owned())
+        } else if !self.wait_for_delivery.is_empty() && self.warn.is_none_or(|warn| warn.0 == 0) {
+            (
+                "wait_for_delivery",
+                "there is no warning to wait for: add one, such as warn = \"10m\"".to_owned(),
+            )
         } else if self.grace > Some(LONGEST_GRACE) {
             (
                 "grace",
@@ -167,6 +172,8 @@ impl Rule {
             && covers(&self.reason, &later.reason)
             && covers(&self.user, &later.user)
             && covers(&self.job, &later.job)
+            && covers(&self.team, &later.team)
+            && (self.scheduled.is_none() || self.scheduled == later.scheduled)
             && (self.busy() == Busy::Any || self.busy() == later.busy())
             && self.min_memory <= later.min_memory
             && self.idle_for <= later.idle_for

@@ -2,8 +2,9 @@
 
 mod check;
 
-use super::values::{Busy, Labels, Nodes, has_phrase};
-use super::{Mode, values};
+use super::values::{Busy, Channel, Labels, Nodes, has_phrase};
+use super::{Mode, teams, values};
+use crate::act::members::Members;
 use crate::act::park::process_of;
 use crate::act::permit::Permit;
 use crate::act::terms::is_whose;
@@ -43,11 +44,17 @@ pub struct Rule {
     min_memory: Option<Size>,
     max_memory: Option<Size>,
     #[serde(default)]
-    node: Nodes,
+    pub(super) node: Nodes,
     #[serde(default)]
-    labels: Labels,
+    pub(super) labels: Labels,
     #[serde(default, deserialize_with = "values::patterns")]
-    user: Vec<String>,
+    pub(super) user: Vec<String>,
+    #[serde(default, deserialize_with = "teams::names")]
+    pub(super) team: Vec<String>,
+    /// Those of `team`, once the file has been read.
+    #[serde(skip)]
+    pub(super) members: Option<Members>,
+    scheduled: Option<bool>,
     #[serde(default, deserialize_with = "values::patterns")]
     job: Vec<String>,
     #[serde(default, deserialize_with = "values::phrases")]
@@ -56,6 +63,9 @@ pub struct Rule {
     pub after: Span,
     pub action: Action,
     pub warn: Option<Span>,
+    /// The warning's period begins when one of these has taken it.
+    #[serde(default, deserialize_with = "values::channels")]
+    pub wait_for_delivery: Vec<Channel>,
     pub grace: Option<Span>,
     pub mode: Option<Mode>,
     escalate: Option<Escalation>,
@@ -158,6 +168,13 @@ impl Rule {
                     .any(|it| has_phrase(command_of(group), it)))
             && self.node.has(&node.name)
             && self.labels.fit(&node.labels)
+            && self
+                .scheduled
+                .is_none_or(|scheduled| scheduled == group.is_scheduled())
+            && self
+                .members
+                .as_ref()
+                .is_none_or(|members| members.own(group) == Some(true))
             && is_whose(&self.user, &self.job, group)
     }
 
