@@ -64,8 +64,10 @@ enum Command {
     Web(web::Arguments),
     /// List your own jobs on this machine, and what of yours was killed
     Mine(mine::Arguments),
-    /// Keep a job of yours on this machine from being reclaimed
+    /// Keep a job from being reclaimed: yours on this machine, or any with --node
     Keep(keep::Arguments),
+    /// List the jobs that are kept, by whom and until when
+    Keeps(keeps::Arguments),
     /// Show, try and change the fleet's policy
     #[command(subcommand)]
     Policy(policy::Command),
@@ -84,6 +86,11 @@ enum Command {
     User(user::Command),
     /// Trade the token from `user add`, on standard input, for a certificate
     Login(login::Arguments),
+    /// Say who you are, and what you may do
+    Whoami(whoami::Arguments),
+    /// Show and rotate the fleet's certificate authority
+    #[command(subcommand)]
+    Ca(ca::Command),
     /// Check one node for leaks, with the exit codes of Nagios
     Check(check::Arguments),
     /// Reclaim all that a Slurm job has left on this machine. It fails only if memory stays held
@@ -139,6 +146,9 @@ impl Arguments {
             Command::Token(command) => token::run(place, command).await,
             Command::User(command) => user::run(place, command).await,
             Command::Login(arguments) => login::run(place, arguments).await,
+            Command::Whoami(arguments) => whoami::run(place, arguments).await,
+            Command::Ca(command) => ca::run(place, command).await,
+            Command::Keeps(arguments) => keeps::run(place, arguments).await,
             Command::Gauge(arguments) => gauge::run(place, arguments).await,
             Command::Free(arguments) => free::run(place, arguments).await,
             Command::Run(arguments) => run::run(place, arguments).await,

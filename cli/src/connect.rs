@@ -7,7 +7,7 @@ use futures_util::{Stream, StreamExt, TryStreamExt};
 use hyper_util::rt::TokioIo;
 use janitor_domain::access::Role;
 use janitor_domain::report::Node;
-use janitor_proto::credentials::{Credentials, parse_address};
+use janitor_proto::credentials::{Credentials, ask_for_trust, parse_address};
 use janitor_proto::v1::control_client::ControlClient;
 use janitor_proto::{MOST_MESSAGE_BYTES, Wire, v1};
 use std::os::unix::{net::UnixStream, process::CommandExt};
@@ -139,7 +139,7 @@ impl Place {
         let channel = credentials.dial_serving(addresses).await;
         let channel = channel.map_err(|error| match error.wrong_pin {
             true => anyhow!(
-                "the controller is not the one that issued {} ({error})",
+                "the controller is not the one that issued {}, or has retired that CA ({error})",
                 file.display()
             ),
             false => anyhow!("{error}: check that it runs, or use --local for this machine"),
@@ -156,6 +156,7 @@ impl Place {
         {
             remark!("the certificate will run out, since the new one cannot be saved: {error:#}");
         }
+        follow_ca(credentials, &file, channel.clone()).await;
         Ok(channel)
     }
 
@@ -263,6 +264,19 @@ impl Place {
             .try_collect()
             .await
     }
+}
+
+/// Takes up a change of CA. Whatever fails here, the command goes on, and the next one tries again.
+async fn follow_ca(mut credentials: Credentials, file: &Path, channel: Channel) {
+    let Ok(trust) = ask_for_trust(channel.clone()).await else {
+        return;
+    };
+    let save = |moved: &Credentials| {
+        let complain =
+            |error: &anyhow::Error| remark!("the fleet's change of CA cannot be saved: {error:#}");
+        moved.save(file).inspect_err(complain)
+    };
+    let _ = credentials.follow(channel, &trust, save).await;
 }
 
 async fn over(stream: UnixStream) -> Result<Channel> {

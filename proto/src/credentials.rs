@@ -1,7 +1,8 @@
 //! Where the controller is, whom to trust, and who we are: `admin.toml`, and an agent's identity.
 
+use crate::v1::enrolment_client::EnrolmentClient;
 use crate::{Wire, v1};
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use janitor_domain::text::settings;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -24,6 +25,7 @@ pub struct Controller {
 pub struct Credentials {
     #[serde(deserialize_with = "settings::one_or_many")]
     pub addresses: Vec<String>,
+    /// In PEM. There are two while the CA is being rotated.
     pub ca: String,
     pub certificate: String,
     pub key: String,
@@ -62,6 +64,18 @@ pub fn parse_address(text: &str) -> Result<String, &'static str> {
     } else {
         Err("it is not HOST:PORT")
     }
+}
+
+/// The CAs that the controller trusts. One of the first release cannot say.
+pub async fn ask_for_trust(channel: Channel) -> Result<v1::Trust> {
+    answer(EnrolmentClient::new(channel).show_trust(v1::ShowTrustRequest {})).await
+}
+
+async fn answer<T>(call: impl Future<Output = tonic::Result<tonic::Response<T>>>) -> Result<T> {
+    let answered = tokio::time::timeout(CONNECT_DEADLINE, call).await?;
+    Ok(answered
+        .map_err(|status| anyhow!(crate::cause(&status)))?
+        .into_inner())
 }
 
 /// rustls has many words for it, by how the CAs differ. A clock that is not set yet will pass.
@@ -125,17 +139,48 @@ impl Credentials {
         if self.renew_after.is_some_and(|due| Timestamp::now() < due) {
             return Ok(false);
         }
-        let request = v1::RenewRequest {
-            signing_request: signing_request(&self.key)?,
-        };
-        let mut client = v1::enrolment_client::EnrolmentClient::new(channel);
-        let answer = tokio::time::timeout(CONNECT_DEADLINE, client.renew(request)).await?;
-        let grant = answer
-            .map_err(|status| anyhow!(crate::cause(&status)))?
-            .into_inner();
+        let grant = self.ask_for_grant(channel).await?;
         (self.certificate, self.renew_after) =
             (grant.certificate, Wire::from_wire(grant.renew_after)?);
         Ok(true)
+    }
+
+    async fn ask_for_grant(&self, channel: Channel) -> Result<v1::Grant> {
+        let request = v1::RenewRequest {
+            signing_request: signing_request(&self.key)?,
+        };
+        answer(EnrolmentClient::new(channel).renew(request)).await
+    }
+
+    /// Follows a change of CA: takes the CAs that the controller trusts, and a certificate from the
+    /// newest. The controller hears of it only once `save` has succeeded, since it may then retire the old CA.
+    pub async fn follow(
+        &mut self,
+        channel: Channel,
+        trust: &v1::Trust,
+        save: impl FnOnce(&Self) -> Result<()>,
+    ) -> Result<()> {
+        if !self.ca.split_whitespace().eq(trust.ca.split_whitespace()) {
+            let grant = self.ask_for_grant(channel.clone()).await?;
+            ensure!(
+                x509_parser::pem::parse_x509_pem(grant.ca.as_bytes()).is_ok(),
+                "the controller has sent no CA"
+            );
+            let controller = Controller {
+                addresses: self.addresses.clone(),
+                ca: grant.ca.clone(),
+            };
+            let moved = Self::granted(controller, self.key.clone(), grant)?;
+            save(&moved)?;
+            *self = moved;
+        }
+        if trust.is_rotating {
+            let request = v1::ConfirmTrustRequest {
+                ca: self.ca.clone(),
+            };
+            answer(EnrolmentClient::new(channel).confirm_trust(request)).await?;
+        }
+        Ok(())
     }
 
     /// By this machine's clock, so it only explains a failure. TLS's own alert is often lost in the hang-up.

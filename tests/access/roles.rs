@@ -12,8 +12,8 @@ const PEOPLE: &str = "viewer operator admin";
 /// Who gets through. It is written apart from the gate's own table, so that a change takes two edits.
 fn admitted(call: &str) -> &'static str {
     match call.split_once('/').unwrap() {
-        ("Enrolment", "Join") => ANYONE,
-        ("Enrolment", "Renew") => "agent viewer operator admin",
+        ("Enrolment", "Join" | "ShowTrust") => ANYONE,
+        ("Enrolment", "Renew" | "ConfirmTrust") => "agent viewer operator admin",
         ("Agent", "Link" | "Identify") => "agent",
         ("Control", "List" | "Watch") | ("History", "Holdings" | "Audit" | "Usage") => PEOPLE,
         ("Policy", "Show" | "Versions" | "Preview" | "Backtest")
@@ -23,7 +23,8 @@ fn admitted(call: &str) -> &'static str {
         ("Access", "CreateToken" | "ListTokens" | "RevokeToken" | "RemoveNodes" | "Grant") => {
             "admin"
         }
-        ("Access", "AddUser" | "ListUsers" | "RevokeUser") => "admin",
+        ("Access", "AddUser" | "ListUsers" | "RevokeUser" | "LimitUser") => "admin",
+        ("Ca", "Show" | "Rotate" | "Retire") => "admin",
         // Only an agent's socket serves these.
         ("Owner", "Mine" | "Keep" | "Usage" | "ShowPolicy") => "",
         // Only with `open_to_node_users`.
@@ -57,7 +58,10 @@ async fn gets_through(channel: &Channel, call: &str) -> bool {
             Code::ResourceExhausted => {
                 tokio::time::sleep(std::time::Duration::from_millis(200)).await
             }
-            Code::PermissionDenied => return !status.message().contains("needs the role"),
+            Code::PermissionDenied => {
+                assert!(!status.message().contains(call), "{status:?}");
+                return !status.message().contains("needs the role");
+            }
             Code::Unauthenticated | Code::Unimplemented => return false,
             Code::InvalidArgument | Code::NotFound | Code::FailedPrecondition | Code::Aborted => {
                 return true;
@@ -180,8 +184,9 @@ async fn an_operator_reclaims_but_neither_forces_nor_resets() {
         ..Default::default()
     };
     let actions = (1..100).filter_map(|number| v1::Action::try_from(number).ok());
-    let actions =
-        actions.filter(|action| ![v1::Action::Reclaim, v1::Action::Unpin].contains(action));
+    let actions = actions.filter(|action| {
+        ![v1::Action::Reclaim, v1::Action::Unpin, v1::Action::Keep].contains(action)
+    });
     let on_one_gpu = v1::PlanRequest {
         gpus: vec!["1".to_owned()],
         ..plain.clone()

@@ -13,6 +13,17 @@ pub struct Person(pub PathBuf);
 
 impl Person {
     pub fn added(controller: &Controller, name: &str, role: &str) -> Self {
+        let (person, login) = Self::log_in(controller, name, &format!("--role {role}"));
+        login.says(&format!("you are {name}, with the role {role}"));
+        person
+    }
+
+    /// With these flags of `user add`.
+    pub fn with(controller: &Controller, name: &str, flags: &str) -> Self {
+        Self::log_in(controller, name, flags).0
+    }
+
+    fn log_in(controller: &Controller, name: &str, flags: &str) -> (Self, Ran) {
         let person = Self(
             controller
                 .folder
@@ -20,14 +31,11 @@ impl Person {
                 .join(format!("{name}/credentials.toml")),
         );
         let token = controller
-            .ctl(&format!("user add {name} --role {role}"))
+            .ctl(&format!("user add {name} {flags}"))
             .exits(0)
             .stdout;
-        person
-            .login(&token, "")
-            .exits(0)
-            .says(&format!("you are {name}, with the role {role}"));
-        person
+        let login = person.login(&token, "").exits(0);
+        (person, login)
     }
 
     pub fn login(&self, token: &str, flags: &str) -> Ran {

@@ -4,7 +4,7 @@ use super::context::{ActionContext, own_note};
 use super::journal::{Journal, JournalEntry};
 use super::register::Register;
 use super::restraints::Restraints;
-use super::{free, maintenance, park, reset};
+use super::{free, keep, maintenance, park, reset};
 use crate::config::Config;
 use crate::host::state::StateDir;
 use crate::host::view;
@@ -64,7 +64,7 @@ impl Executor {
         });
         let executor = self.clone();
         tokio::spawn(async move {
-            let _turn = match order.action {
+            let _turn = match queue_of(&order) {
                 Action::Unpark => executor.context.restoring_turn.lock().await,
                 _ => executor.context.turn.lock().await,
             };
@@ -170,12 +170,13 @@ impl Executor {
             Action::Park | Action::Unpark => park::carry_out(context, order, stage).await,
             Action::MaintenanceOn => maintenance::begin(context, order, stage).await,
             Action::MaintenanceOff => maintenance::set(context, false).await,
+            Action::Keep => keep::carry_out(context, order).await,
         }
     }
 
     async fn execute(&self, order: &Order, stage: &(dyn Fn(Stage) + Sync)) -> Result<Outcome> {
         let journal = &self.context.journal;
-        let _lock = journal.lock(order.action).await?;
+        let _lock = journal.lock(queue_of(order)).await?;
         if let Some(repeated) = journal.find(&order.key)? {
             return Ok(self.close(repeated));
         }
@@ -230,5 +231,14 @@ impl Executor {
         let events = &self.context.events;
         entry.reported = events.as_ref().is_some_and(|events| events.is_saved());
         self.context.journal.write(entry).is_ok() && (entry.reported || events.is_none())
+    }
+}
+
+/// The action with which the order waits its turn. A keep goes with the restores, so that it does not
+/// wait behind the very reclaim that it is meant to stop.
+fn queue_of(order: &Order) -> Action {
+    match order.action {
+        Action::Keep => Action::Unpark,
+        action => action,
     }
 }

@@ -4,6 +4,7 @@ mod context;
 pub mod executor;
 mod free;
 pub mod journal;
+mod keep;
 mod maintenance;
 mod park;
 mod reclaim;

@@ -27,6 +27,7 @@ use tonic::transport::Channel;
 const HEARTBEAT: Duration = Duration::from_secs(5);
 const GREETING_DEADLINE: Duration = Duration::from_secs(60);
 const RENEWAL_PAUSE: Duration = Duration::from_secs(600);
+const TRUST_PAUSE: Duration = Duration::from_secs(20);
 const MOST_ADDRESSES: usize = 8;
 
 pub struct Uplink<'a> {
@@ -164,6 +165,8 @@ impl Uplink<'_> {
         };
         look_again(0, Depth::Routine);
         let (mut updates, mut renew_at) = (observer.updates(), Instant::now());
+        // What the controller last said of its CAs, until the credentials agree with it.
+        let (mut trust, mut follow_at) = (None, Instant::now());
         loop {
             tokio::select! {
                 message = downward.message() => match message.map_err(lost)?.context("the controller closed the link")?.kind {
@@ -175,6 +178,7 @@ impl Uplink<'_> {
                     Some(Down::Message(message)) => tell(self.dev_root, message, link.upward.clone()),
                     Some(Down::Addresses(told)) => warn(self.learn(told.addresses)),
                     Some(Down::ForUsers(told)) => self.contact.learn(told.is_open, Wire::from_wire(told.countdowns).unwrap_or_default()),
+                    Some(Down::Trust(told)) => (trust, follow_at) = (Some(told), Instant::now()),
                     None => {}
                 },
                 () = spool.grown.notified() => link.flush(spool).await?,
@@ -182,6 +186,7 @@ impl Uplink<'_> {
                 // Policy's waiting times advance with the heartbeat.
                 () = link.beat_is_due(&mut updates) => link.beat(spool, &observer.latest(), 0).await?,
                 () = tokio::time::sleep_until(renew_at) => renew_at = Instant::now() + self.renew(channel.clone()).await,
+                () = tokio::time::sleep_until(follow_at), if trust.is_some() => follow_at = self.follow(channel.clone(), &mut trust).await,
             }
         }
     }
@@ -201,6 +206,24 @@ impl Uplink<'_> {
         due_in
             .unwrap_or(RENEWAL_PAUSE)
             .clamp(Duration::from_secs(1), RENEWAL_PAUSE)
+    }
+
+    /// Clears `trust` once it has been followed. Returns when to try again otherwise.
+    async fn follow(&mut self, channel: Channel, trust: &mut Option<v1::Trust>) -> Instant {
+        if let Some(told) = trust {
+            let file = self.state.path(CREDENTIALS_FILE);
+            let save = |moved: &Credentials| {
+                moved.save(&file)?;
+                tracing::info!("saved the controller's change of CA");
+                Ok(())
+            };
+            match self.credentials.follow(channel, told, save).await {
+                Ok(()) => *trust = None,
+                Err(error) => tracing::warn!("cannot follow the change of CA: {error:#}"),
+            }
+            self.share_credentials();
+        }
+        Instant::now() + TRUST_PAUSE
     }
 
     /// Earlier addresses stay as a last resort, since a controller may be told a wrong one.
@@ -225,12 +248,16 @@ impl Uplink<'_> {
     }
 
     fn save(&self) -> Result<()> {
+        self.share_credentials();
+        self.credentials.save(&self.state.path(CREDENTIALS_FILE))
+    }
+
+    fn share_credentials(&self) {
         let in_use = self.contact.credentials().map(|it| Credentials {
             addresses: it.addresses,
             ..self.credentials.clone()
         });
         self.contact.set_credentials(in_use);
-        self.credentials.save(&self.state.path(CREDENTIALS_FILE))
     }
 }
 

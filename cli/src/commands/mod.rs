@@ -2,6 +2,7 @@
 
 pub mod audit;
 pub mod backtest;
+pub mod ca;
 pub mod check;
 pub mod epilog;
 pub mod explain;
@@ -10,6 +11,8 @@ mod freeing;
 pub mod gauge;
 pub mod history;
 pub mod keep;
+pub mod keeps;
+mod limit_flags;
 pub mod login;
 pub mod maintenance;
 pub mod mine;
@@ -33,6 +36,7 @@ pub mod usage;
 pub mod user;
 mod watch;
 pub mod web;
+pub mod whoami;
 
 #[derive(clap::Args)]
 pub struct Why {

@@ -1,197 +1,128 @@
-//! The fleet's certificate authority: our own, or one that the site brings.
+//! The fleet's certificate authority: our own, or one that the site brings. The database says which CA
+//! signs, and each controller follows it while it runs.
+//!
+//! A rotation has three steps:
+//!
+//! 1. The old CA signs a *bridge* to the new one, and from then on the new CA signs everything. The
+//!    controller sends the bridge with its certificate, so a client that pins the old CA still connects.
+//! 2. Each client renews, saves both CAs, and confirms that. A client of the first release cannot.
+//! 3. Retirement drops the old CA and the bridge. Each client then drops the old CA too.
 
-use crate::store;
-use anyhow::{Context, Result, anyhow, ensure};
+use super::certificate::{self, Summary};
+use super::signer::Signer;
+use super::site_ca::SiteCa;
+use crate::store::authority::Ca;
+use crate::store::{self, Pool};
+use anyhow::{Context, Result, ensure};
 use janitor_domain::text::units::Span;
-use janitor_proto::credentials::{CONTROLLER_NAME, new_key};
-use janitor_proto::secret;
 use jiff::Timestamp;
-use rcgen::{
-    BasicConstraints, CertificateParams, CertificateSigningRequestParams, DnType,
-    ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose, PublicKeyData,
-};
-use std::path::PathBuf;
-use std::time::{Duration, SystemTime};
-use tonic::transport::{Certificate, Identity, ServerTlsConfig};
-
-/// A certificate is valid from this long before it is made, since the controllers' clocks may differ.
-const SKEW: Duration = Duration::from_secs(86_400);
-
-#[derive(clap::Args)]
-pub struct SiteCa {
-    /// Sign with the site's CA, and make none: its certificate, in PEM. Needed from the first start on
-    #[arg(
-        long,
-        env = "JANITOR_CA_CERT",
-        requires = "ca_key",
-        value_name = "FILE"
-    )]
-    ca_cert: Option<PathBuf>,
-    /// That CA's key, in PKCS#8 PEM. It is not stored in the database
-    #[arg(
-        long,
-        env = "JANITOR_CA_KEY",
-        requires = "ca_cert",
-        value_name = "FILE"
-    )]
-    ca_key: Option<PathBuf>,
-}
+use std::{sync::Arc, time::Duration};
 
 pub struct Authority {
-    pub certificate: String,
-    issuer: Issuer<'static, KeyPair>,
+    site: SiteCa,
     lifetime: Duration,
+    signer: parking_lot::Mutex<Arc<Signer>>,
+    /// So that what was read earlier never replaces what was read later.
+    replacing: tokio::sync::Mutex<()>,
 }
 
-pub struct Issued {
-    pub certificate: String,
-    pub key_digest: Vec<u8>,
-    pub renew_after: Timestamp,
-}
-
-impl SiteCa {
-    /// The first certificate of the file, and the key.
-    fn read(&self) -> Result<Option<(String, String)>> {
-        const END: &str = "-----END CERTIFICATE-----";
-        let Some((certificate_file, key_file)) = self.ca_cert.as_ref().zip(self.ca_key.as_ref())
-        else {
-            return Ok(None);
-        };
-        let read = |file: &PathBuf| {
-            std::fs::read_to_string(file).with_context(|| format!("cannot read {}", file.display()))
-        };
-        let (chain, key) = (read(certificate_file)?, read(key_file)?);
-        let unsound = || format!("{} is not a certificate in PEM", certificate_file.display());
-        let start = chain.find("-----BEGIN CERTIFICATE").with_context(unsound)?;
-        let certificate = format!(
-            "{}{END}\n",
-            chain[start..].split_once(END).with_context(unsound)?.0
-        );
-        let (_, pem) = x509_parser::pem::parse_x509_pem(certificate.as_bytes())
-            .ok()
-            .with_context(unsound)?;
-        let parsed = pem.parse_x509().ok().with_context(unsound)?;
-        ensure!(
-            parsed.is_ca(),
-            "{} is not a CA's certificate",
-            certificate_file.display()
-        );
-        let pair = KeyPair::from_pem(&key).map_err(|_| {
-            anyhow!(
-                "{} is not an unencrypted PKCS#8 key: see `openssl pkcs8 -topk8 -nocrypt`",
-                key_file.display()
-            )
-        })?;
-        let fits = *parsed.public_key().subject_public_key.data == *pair.der_bytes();
-        ensure!(
-            fits,
-            "{} is not the key of {}",
-            key_file.display(),
-            certificate_file.display()
-        );
-        ensure!(
-            issuer_as_written(&certificate, &pair)
-                .is_some_and(|name| name == parsed.subject().as_raw()),
-            "the subject of {} cannot be copied exactly, as when DC or OU occurs twice: use an intermediate CA with a plain name",
-            certificate_file.display()
-        );
-        Ok(Some((certificate, key)))
-    }
-}
+/// The database has a site's CA whose key this controller cannot get from its files.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "the CA has been rotated, and this controller lacks the new one: put it in the files of --ca-cert and --ca-key"
+)]
+pub struct FilesAreBehind;
 
 impl Authority {
     /// The first controller on a database settles which CA it has.
-    pub async fn load(pool: &store::Pool, site: &SiteCa, lifetime: Span) -> Result<Self> {
-        let (certificate, key) = match site.read()? {
-            Some((certificate, key)) => {
-                let (stored, _) = store::identities::authority(pool, &certificate, None).await?;
-                ensure!(
-                    stored == certificate,
-                    "this database has another CA, which its nodes have pinned: --ca-cert must not change"
-                );
-                (certificate, key)
-            }
+    pub async fn load(pool: &Pool, site: &SiteCa, lifetime: Span) -> Result<Self> {
+        let sites = site.read()?;
+        match &sites {
+            Some((certificate, _)) => store::authority::add(pool, certificate, None).await?,
             None => {
-                let (key, mut params) = (KeyPair::from_pem(&new_key()?)?, named("GPU Janitor CA"));
-                params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
-                params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
-                let (made, key) = (params.self_signed(&key)?.pem(), key.serialize_pem());
-                let (certificate, key) =
-                    store::identities::authority(pool, &made, Some(&key)).await?;
-                (
-                    certificate,
-                    key.context("this database uses the site's CA: give --ca-cert and --ca-key")?,
-                )
+                let (certificate, key) = certificate::new_ca()?;
+                store::authority::add(pool, &certificate, Some(&key)).await?
             }
+        }
+        let ca = store::authority::read(pool).await?;
+        let key = match sites {
+            Some((certificate, key)) => {
+                ensure!(
+                    ca.certificate == certificate,
+                    "this database has another CA, with the fingerprint {}: start with that one. \
+                     A site's CA changes by `janitorctl ca rotate`, while the controller runs",
+                    certificate::fingerprint(&ca.certificate)?
+                );
+                key
+            }
+            None => (ca.key.clone())
+                .context("this database uses the site's CA: give --ca-cert and --ca-key")?,
         };
-        let issuer = Issuer::from_ca_cert_pem(&certificate, KeyPair::from_pem(&key)?)?;
+        store::authority::record_expiry(pool, ca.generation, expiry(&ca)?).await?;
+        let lifetime = lifetime.duration();
         Ok(Self {
-            issuer,
-            certificate,
-            lifetime: lifetime.duration(),
+            signer: Arc::new(Signer::new(ca, &key, lifetime)?).into(),
+            site: site.clone(),
+            replacing: Default::default(),
+            lifetime,
         })
     }
 
-    /// Takes only the public key from the request. The result cannot pass for a controller's.
-    pub fn issue(&self, signing_request: &str, name: &str) -> Result<Issued> {
-        let public_key = CertificateSigningRequestParams::from_pem(signing_request)?.public_key;
-        let (mut params, now) = (named(name), SystemTime::now());
-        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
-        (params.not_before, params.not_after) = ((now - SKEW).into(), (now + self.lifetime).into());
-        Ok(Issued {
-            certificate: params.signed_by(&public_key, &self.issuer)?.pem(),
-            key_digest: secret::digest(public_key.der_bytes()),
-            renew_after: Timestamp::now() + self.lifetime / 10,
-        })
+    /// As of the last `refresh`.
+    pub fn signer(&self) -> Arc<Signer> {
+        self.signer.lock().clone()
     }
 
-    /// With a key that is made at each start and never stored.
-    pub fn server_tls(&self) -> Result<ServerTlsConfig> {
-        let (key, mut params) = (KeyPair::from_pem(&new_key()?)?, named(CONTROLLER_NAME));
-        params.subject_alt_names = vec![rcgen::SanType::DnsName(CONTROLLER_NAME.try_into()?)];
-        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
-        let identity = Identity::from_pem(
-            params.signed_by(&key, &self.issuer)?.pem(),
-            key.serialize_pem(),
+    /// As the database has it now.
+    pub async fn refresh(&self, pool: &Pool) -> Result<Arc<Signer>> {
+        let known = self.signer();
+        if store::authority::read(pool).await? == known.ca {
+            return Ok(known);
+        }
+        let _turn = self.replacing.lock().await;
+        let (ca, known) = (store::authority::read(pool).await?, self.signer());
+        if ca != known.ca {
+            let key = match &ca.key {
+                Some(key) => key.clone(),
+                None if ca.certificate == known.ca.certificate => known.key(),
+                None => self.sites_key(&ca)?,
+            };
+            *self.signer.lock() = Arc::new(Signer::new(ca, &key, self.lifetime)?);
+        }
+        Ok(self.signer())
+    }
+
+    fn sites_key(&self, ca: &Ca) -> Result<String> {
+        let files = self.site.read().context(FilesAreBehind)?;
+        let fitting = files.filter(|(certificate, _)| *certificate == ca.certificate);
+        Ok(fitting.ok_or(FilesAreBehind)?.1)
+    }
+
+    /// The CA to rotate to: the one that is now in the site's files, or else a new one of our own.
+    pub fn successor(&self, old: &Signer) -> Result<Ca> {
+        let sites = self.site.read()?;
+        let is_sites = sites.is_some();
+        let (certificate, key) = sites.map_or_else(certificate::new_ca, Ok)?;
+        ensure!(
+            certificate != old.ca.certificate,
+            "this fleet has the site's own CA: on every controller, put the new CA in the files of \
+             --ca-cert and --ca-key, restart nothing, and run this again"
         );
-        // A node has no certificate until it has joined. The gate refuses every other call without one.
-        let tls = ServerTlsConfig::new()
-            .identity(identity)
-            .client_ca_root(Certificate::from_pem(&self.certificate));
-        Ok(tls
-            .client_auth_optional(true)
-            .timeout(Duration::from_secs(10)))
+        let ca = Ca {
+            bridge: Some(old.bridge_to(&certificate, &key)?),
+            old_certificate: Some(old.ca.certificate.clone()),
+            generation: old.ca.generation + 1,
+            key: (!is_sites).then(|| key.clone()),
+            certificate,
+        };
+        let until = expiry(&ca)?;
+        ensure!(until > Timestamp::now(), "the new CA ran out at {until:.0}");
+        // No CA may reach the database that a controller could not serve with.
+        Signer::new(ca.clone(), &key, self.lifetime)?;
+        Ok(ca)
     }
 }
 
-/// Of a certificate in DER, which TLS has verified.
-pub fn key_digest(certificate: &[u8]) -> Option<Vec<u8>> {
-    let (_, parsed) = x509_parser::parse_x509_certificate(certificate).ok()?;
-    Some(secret::digest(&parsed.public_key().subject_public_key.data))
-}
-
-/// rcgen keeps one value for each attribute of a name, and TLS compares names byte for byte.
-fn issuer_as_written(ca: &str, key: &KeyPair) -> Option<Vec<u8>> {
-    let sample = named("sample")
-        .signed_by(key, &Issuer::from_ca_cert_pem(ca, key).ok()?)
-        .ok()?;
-    Some(
-        x509_parser::parse_x509_certificate(sample.der())
-            .ok()?
-            .1
-            .issuer()
-            .as_raw()
-            .to_vec(),
-    )
-}
-
-fn named(name: &str) -> CertificateParams {
-    let mut params = CertificateParams::default();
-    params.distinguished_name.push(DnType::CommonName, name);
-    params.serial_number = Some(
-        secret::digest(secret::random().as_bytes())[..16]
-            .to_vec()
-            .into(),
-    );
-    params
+pub fn expiry(ca: &Ca) -> Result<Timestamp> {
+    Ok(Summary::of_pem(&ca.certificate)?.validity.until)
 }

@@ -1,79 +1,125 @@
 //! `admin.toml`. Whoever can write the data folder and reach the database is the admin already.
 
-use super::authority::Authority;
+use super::signer::{Issued, Signer};
 use crate::store::audit::AuditRow;
-use crate::store::{Connection, Pool, identities};
-use anyhow::Result;
-use janitor_domain::access::Role;
+use crate::store::identities::NewKey;
+use crate::store::{Connection, Pool, certificates, identities, tokens};
+use anyhow::{Context, Result};
+use janitor_domain::access::{Limits, Role};
 use janitor_domain::record::history::AuditAction;
 use janitor_proto::credentials;
 use janitor_proto::credentials::Credentials;
+use std::collections::BTreeSet;
 use std::path::Path;
 
-pub const NAME: &str = "admin";
+const NAME: &str = "admin";
 pub const FILE: &str = "admin.toml";
 
 /// Makes the file if it is missing, and keeps its certificate from running out.
 pub async fn ensure(
     pool: &Pool,
-    authority: &Authority,
+    signer: &Signer,
     addresses: &[String],
     folder: &Path,
 ) -> Result<()> {
     let file = folder.join(FILE);
-    if !file.exists() {
-        let mut db = pool.begin().await?;
-        let credentials = add(&mut db, authority, addresses.to_vec()).await?;
-        db.commit().await?;
-        tracing::info!("writing {}", file.display());
-        return credentials.save(&file);
+    if file.exists() {
+        renew(pool, signer, Some(addresses), folder).await;
+        return Ok(());
     }
-    // The fleet needs its controller more than the admin needs this file.
-    if let Err(error) = renew(authority, addresses, &file) {
-        tracing::warn!("{error:#}; `janitor-controller recover-admin` replaces it");
-    }
-    Ok(())
+    let mut db = pool.begin().await?;
+    let credentials = add(&mut db, signer, addresses.to_vec(), folder).await?;
+    db.commit().await?;
+    tracing::info!("writing {}", file.display());
+    credentials.save(&file)
 }
 
-fn renew(authority: &Authority, addresses: &[String], file: &Path) -> Result<()> {
-    let old = Credentials::load(file)?;
-    anyhow::ensure!(
-        old.ca == authority.certificate,
-        "{} is for another database",
-        file.display()
-    );
-    let issued = authority.issue(&credentials::signing_request(&old.key)?, NAME)?;
-    let addresses = addresses.to_vec();
-    Credentials {
-        addresses,
-        certificate: issued.certificate,
-        renew_after: Some(issued.renew_after),
-        ..old
+/// Gives the file a new certificate, today's CAs, and perhaps other addresses. A failure is only logged:
+/// the fleet needs its controller more than the admin needs this file.
+pub async fn renew(pool: &Pool, signer: &Signer, addresses: Option<&[String]>, folder: &Path) {
+    let file = folder.join(FILE);
+    let attempt = async {
+        let old = Credentials::load(&file)?;
+        let request = credentials::signing_request(&old.key)?;
+        let key_digest = signer.issue(&request, NAME)?.key_digest;
+        let identity = identities::find(pool, &key_digest).await?;
+        let identity = identity.with_context(|| {
+            format!("{} is revoked, or is for another database", file.display())
+        })?;
+        let issued = signer.issue(&request, &identity.name)?;
+        let (addresses, validity) = (addresses.map_or(old.addresses, Vec::from), issued.validity);
+        credentials_from(issued, addresses, old.key).save(&file)?;
+        certificates::record(pool, &key_digest, validity).await?;
+        certificates::has_moved(pool, &key_digest, signer.ca.generation).await
+    };
+    if let Err(error) = attempt.await {
+        tracing::warn!("{error:#}; `janitor-controller recover-admin` replaces it");
     }
-    .save(file)
 }
 
 pub async fn add(
     db: &mut Connection,
-    authority: &Authority,
+    signer: &Signer,
     addresses: Vec<String>,
+    folder: &Path,
 ) -> Result<Credentials> {
-    let key = credentials::new_key()?;
-    let issued = authority.issue(&credentials::signing_request(&key)?, NAME)?;
-    identities::add(db, Role::Admin, NAME, &issued.key_digest).await?;
-    AuditRow::new(
-        "controller",
-        AuditAction::UserAdd.word(),
-        "admin, with the role admin",
-    )
-    .write(db)
-    .await?;
-    let (ca, renew_after) = (authority.certificate.clone(), Some(issued.renew_after));
-    Ok(Credentials {
+    let (name, key, place) = (free_name(db).await?, credentials::new_key()?, place(folder));
+    let issued = signer.issue(&credentials::signing_request(&key)?, &name)?;
+    let new = NewKey {
+        digest: &issued.key_digest,
+        role: Role::Admin,
+        name: &name,
+        limits: &Limits::default(),
+        ca_generation: signer.ca.generation,
+        admin_file: Some(&place),
+    };
+    identities::add(db, new).await?;
+    certificates::record(&mut *db, &issued.key_digest, issued.validity).await?;
+    let summary = format!("{name}, with the role admin, in {place}");
+    let entry = AuditRow::new("controller", AuditAction::UserAdd.word(), &summary);
+    entry.write(db).await?;
+    Ok(credentials_from(issued, addresses, key))
+}
+
+/// Revokes the keys and tokens of `admin`, and of every other controller's `admin.toml`.
+pub async fn revoke_all(db: &mut Connection) -> Result<()> {
+    let users = identities::users(&mut *db).await?.into_iter();
+    let others = users.filter(|user| user.admin_file.is_some() && user.revoked_at.is_none());
+    let names = BTreeSet::from_iter(others.map(|user| user.name).chain([NAME.to_owned()]));
+    for name in names {
+        identities::revoke(db, Role::Admin, &name).await?;
+        tokens::remove_of(db, &name).await?;
+        let summary = format!("{name}, whose file is being replaced");
+        let entry = AuditRow::new("controller", AuditAction::UserRevoke.word(), &summary);
+        entry.write(db).await?;
+    }
+    Ok(())
+}
+
+/// `admin`, or else `admin-2` and so on. A second controller or a restore makes a second file, and the
+/// audit log and `user revoke` must be able to tell the two apart.
+async fn free_name(db: &mut Connection) -> Result<String> {
+    let (mut name, mut number) = (NAME.to_owned(), 1);
+    while identities::is_taken(db, Role::Admin, &name).await? {
+        number += 1;
+        name = format!("{NAME}-{number}");
+    }
+    Ok(name)
+}
+
+/// As `HOST:PATH`.
+fn place(folder: &Path) -> String {
+    let host = nix::unistd::gethostname().unwrap_or_default();
+    let file = std::path::absolute(folder.join(FILE)).unwrap_or_default();
+    janitor_domain::text::line(&format!("{}:{}", host.display(), file.display()), 300)
+}
+
+fn credentials_from(issued: Issued, addresses: Vec<String>, key: String) -> Credentials {
+    Credentials {
         addresses,
-        ca,
+        ca: issued.ca,
         certificate: issued.certificate,
         key,
-        renew_after,
-    })
+        renew_after: Some(issued.renew_after),
+    }
 }

@@ -2,14 +2,11 @@
 
 use super::serve::{self, Serve};
 use crate::access::authority::Authority;
-use crate::access::first_admin::{FILE, NAME, add};
+use crate::access::first_admin::{FILE, add, revoke_all};
 use crate::config::Config;
-use crate::store::audit::AuditRow;
+use crate::store;
 use crate::store::postgres::Private;
-use crate::store::{self, identities, tokens};
 use anyhow::Result;
-use janitor_domain::access::Role;
-use janitor_domain::record::history::AuditAction;
 use janitor_proto::credentials::Credentials;
 use std::os::unix::fs::MetadataExt;
 
@@ -28,16 +25,8 @@ pub async fn run(arguments: Serve) -> Result<()> {
     };
     janitor_proto::private_file::create_folder(folder)?;
     let mut db = pools.main.begin().await?;
-    identities::revoke(&mut db, Role::Admin, NAME).await?;
-    tokens::remove_of(&mut db, NAME).await?;
-    AuditRow::new(
-        "controller",
-        AuditAction::UserRevoke.word(),
-        "admin, whose file is being replaced",
-    )
-    .write(&mut db)
-    .await?;
-    let credentials = add(&mut db, &authority, addresses).await?;
+    revoke_all(&mut db).await?;
+    let credentials = add(&mut db, &authority.signer(), addresses, folder).await?;
     db.commit().await?;
     credentials.save(&folder.join(FILE))?;
     // The service reads it too, as the folder's owner.

@@ -2,10 +2,10 @@
 
 use crate::access::authority::Authority;
 use crate::access::first_admin;
-use crate::access::{authority::SiteCa, limits::Limiter};
+use crate::access::{limits::Limiter, site_ca::SiteCa};
 use crate::config::Config;
 use crate::fleet::Fleet;
-use crate::fleet::chores;
+use crate::fleet::{chores, repeat::repeat};
 use crate::store;
 use crate::store::postgres::Private;
 use crate::web;
@@ -13,7 +13,12 @@ use crate::{notify, rpc};
 use anyhow::{Context, Result};
 use janitor_program::service;
 use janitor_proto::credentials::parse_address;
-use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 use tokio::net::{TcpListener, TcpSocket};
 
 const DEFAULT_WEB: &str = "127.0.0.1:7448";
@@ -93,7 +98,8 @@ pub async fn run(arguments: Serve) -> Result<()> {
         pool,
         reports,
     });
-    first_admin::ensure(&fleet.pool, &fleet.authority, &fleet.addresses, folder).await?;
+    let signer = fleet.authority.signer();
+    first_admin::ensure(&fleet.pool, &signer, &fleet.addresses, folder).await?;
     tracing::info!(
         "the web page and metrics are on {}",
         web_listener.local_addr()?
@@ -104,6 +110,7 @@ pub async fn run(arguments: Serve) -> Result<()> {
         ended = web::serve(fleet.clone(), web_listener) => return ended,
         () = chores::run(&fleet, notify::receivers) => {}
         () = notify::deliver(&fleet.pool, &fleet.config, &fleet.counts) => {}
+        () = follow_authority(&fleet, folder, signer.trust()) => {}
         never = service::report_to_systemd(|| true) => never,
         () = stop => {}
     }
@@ -113,6 +120,21 @@ pub async fn run(arguments: Serve) -> Result<()> {
     )
     .await;
     Ok(())
+}
+
+/// Takes up a rotation or a retirement, through whichever controller it came, and passes it on to the
+/// agents that are connected here and to `admin.toml`.
+async fn follow_authority(fleet: &Fleet, folder: &Path, trust: janitor_proto::v1::Trust) {
+    let passed_on = std::cell::RefCell::new(trust);
+    repeat(Duration::from_secs(1), "follow the CA", || async {
+        let signer = fleet.authority.refresh(&fleet.pool).await?;
+        if passed_on.replace(signer.trust()) != signer.trust() {
+            fleet.links.wake(None);
+            first_admin::renew(&fleet.pool, &signer, None, folder).await;
+        }
+        Ok(())
+    })
+    .await
 }
 
 pub async fn resolve(address: &str) -> Result<SocketAddr> {

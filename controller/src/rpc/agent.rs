@@ -40,6 +40,7 @@ struct Session {
     /// The policy's version and the labels, from which the terms follow.
     terms_sent: Option<(i32, BTreeMap<String, String>)>,
     countdowns_sent: Option<Vec<Countdown>>,
+    trust_sent: Option<v1::Trust>,
     look_sent: i64,
     capabilities: Capabilities,
 }
@@ -140,6 +141,7 @@ impl v1::agent_server::Agent for Api {
             messages_sent: Vec::new(),
             terms_sent: None,
             countdowns_sent: None,
+            trust_sent: None,
             look_sent: 0,
             capabilities,
         };
@@ -322,6 +324,11 @@ impl Session {
                 is_open: self.api.config.open_to_node_users,
                 countdowns: countdowns.into_wire(),
             }));
+        }
+        let trust = self.api.authority.signer().trust();
+        if self.trust_sent.as_ref() != Some(&trust) {
+            self.trust_sent = Some(trust.clone());
+            all.push(Down::Trust(trust));
         }
         if has_messages {
             for Delivery {

@@ -143,6 +143,7 @@ fn poll_pause(started: Instant) -> Duration {
 }
 
 fn plan_node(
+    by: &Caller,
     request: &janitor_domain::act::request::Request,
     policy: &Policy,
     node: &Node,
@@ -165,11 +166,13 @@ fn plan_node(
         ));
     }
     let terms = policy.terms(node);
-    plan::plan(request, node, |group| {
-        terms
-            .exempts(group, jiff::Timestamp::now())
-            .filter(|_| request.heeds_exemptions())
-    })
+    let mut plan = plan::plan(request, node, |group| {
+        let exempt = terms.exempts(group, jiff::Timestamp::now());
+        by.barred_from(group)
+            .or(exempt.filter(|_| request.heeds_exemptions()))
+    })?;
+    plan.keep_ms = plan.keep_ms.min(terms.longest_keep_ms);
+    Ok(plan)
 }
 
 #[tonic::async_trait]
@@ -203,6 +206,8 @@ impl v1::control_server::Control for Api {
             ..Plan::default()
         };
         let names = self.names(&request.nodes).await?;
+        by.may_act_on(self, &request.nodes).await?;
+        let names = by.own_nodes(self, names).await?;
         let looked = self
             .look(&names, request.action.needs_full_scan(), LOOK_DEADLINE)
             .await?;
@@ -211,7 +216,7 @@ impl v1::control_server::Control for Api {
                 .await
                 .map_err(trouble)?
             {
-                match plan_node(&request, &policy, &node, looked.contains(&node.name)) {
+                match plan_node(&by, &request, &policy, &node, looked.contains(&node.name)) {
                     Ok(part) if names.len() == 1 || part.is_noteworthy() => plan.nodes.push(part),
                     Ok(part) => plan.nodes.push(NodePlan {
                         gpus: Vec::new(),
@@ -236,14 +241,14 @@ impl v1::control_server::Control for Api {
         request: Request<v1::ApproveRequest>,
     ) -> Result<Response<v1::ApproveResponse>, Status> {
         let by = Caller::of(&request)?;
-        let orders = plans::approve(
-            &self.pool,
-            &by.name,
-            &by.key_digest,
-            &String::from_wire(request.into_inner().plan)?,
-        )
-        .await
-        .map_err(trouble)?;
+        let id = String::from_wire(request.into_inner().plan)?;
+        let waiting = plans::waiting(&self.pool, &by.key_digest, &id).await;
+        if let Some((request, parts)) = waiting.map_err(trouble)? {
+            by.may_approve(self, &request, &parts).await?;
+        }
+        let orders = plans::approve(&self.pool, &by.name, &by.key_digest, &id)
+            .await
+            .map_err(trouble)?;
         let orders = match orders {
             Approved::Orders(orders) => orders,
             Approved::Expired => {

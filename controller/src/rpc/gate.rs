@@ -1,26 +1,21 @@
-//! Authorisation, all of it. A call that is not listed here is refused.
+//! Who may make which call. A call that is not listed here is refused. What depends on a call's
+//! arguments, such as its nodes, is in `rights`.
 
+pub use super::caller::Caller;
+
+use super::caller::{no_certificate, revoked};
 use super::trouble;
-use crate::access::authority;
+use crate::access::certificate::Summary;
 use crate::fleet::Fleet;
 use crate::fleet::counts::Refusal;
-use crate::store::{audit, identities};
+use crate::store::{certificates, identities};
 use futures_util::future::BoxFuture;
-use janitor_domain::access::Role;
-use janitor_domain::record::history::AuditAction;
+use janitor_domain::access::{Limits, Role};
 use janitor_proto::connection::Peer;
 use std::task::{Context, Poll};
 use std::{net::IpAddr, sync::Arc};
 use tonic::transport::server::TlsConnectInfo;
 use tonic::{Status, body::Body};
-
-/// Who is calling, by the certificate.
-#[derive(Clone)]
-pub struct Caller {
-    pub name: String,
-    pub role: Role,
-    pub key_digest: Vec<u8>,
-}
 
 enum Open {
     ToAnyone,
@@ -44,98 +39,80 @@ fn open(path: &str) -> Option<Open> {
                 | "grpc.reflection.v1alpha.ServerReflection",
                 _,
             )
-            | ("Enrolment", "Join") => Open::ToAnyone,
-            ("Enrolment", "Renew") => Open::ToAnyKey,
+            | ("Enrolment", "Join" | "ShowTrust") => Open::ToAnyone,
+            ("Enrolment", "Renew" | "ConfirmTrust") => Open::ToAnyKey,
             ("Agent", "Link" | "Identify") => Open::To(Role::Agent),
             ("Relay", "List" | "Losses" | "Usage" | "ShowPolicy") => Open::ToNodeUsers,
             ("Control", "List" | "Watch")
             | ("History", "Holdings" | "Audit" | "Usage")
             | ("Policy", "Show" | "Versions" | "Preview" | "Backtest")
             | ("Access", "OpenWeb" | "WhoAmI") => Open::To(Role::Viewer),
-            // Only the key that made a plan can approve it, so `may_plan` covers both.
             ("Control", "MakePlan" | "Approve") => Open::To(Role::Operator),
             ("Policy", "Apply" | "Pause" | "Rearm" | "Label")
+            | ("Ca", "Show" | "Rotate" | "Retire")
             | (
                 "Access",
                 "CreateToken" | "ListTokens" | "RevokeToken" | "AddUser" | "ListUsers"
-                | "RevokeUser" | "Grant" | "RemoveNodes",
+                | "RevokeUser" | "LimitUser" | "Grant" | "RemoveNodes",
             ) => Open::To(Role::Admin),
             _ => return None,
         },
     )
 }
 
+/// Whether an admin with these limits may make an admin's call. Unless it is listed here, such a call
+/// counts as acting on the whole fleet.
+fn is_open_despite(limits: &Limits, call: &str) -> bool {
+    match call {
+        "Access/ListTokens" | "Access/ListUsers" | "Ca/Show" => true,
+        // Their handlers check the limits against the person or the nodes that are named.
+        "Access/AddUser" | "Access/RevokeUser" | "Access/LimitUser" | "Access/Grant" => true,
+        "Access/RemoveNodes" => !limits.only_orphans,
+        // A retirement can revoke anybody.
+        "Ca/Rotate" | "Ca/Retire" => limits.is_none(),
+        _ => !limits.only_orphans && limits.covers_every_node(),
+    }
+}
+
+/// What a call does, to begin a refusal with.
+fn in_words(call: &str) -> &'static str {
+    match call.split_once('/').unwrap_or_default() {
+        ("Agent" | "Relay", _) => "speaking for a node",
+        ("Control", "MakePlan" | "Approve") => "acting on a node",
+        ("Control", _) => "looking at the fleet",
+        ("History", _) => "reading the record",
+        ("Policy", "Apply") => "changing the policy",
+        ("Policy", "Pause") => "pausing or resuming policy",
+        ("Policy", "Rearm") => "rearming the breaker",
+        ("Policy", "Label") => "labelling a node",
+        ("Policy", _) => "reading the policy",
+        ("Access", "CreateToken") => "making a token",
+        ("Access", "ListTokens") => "listing the tokens",
+        ("Access", "RevokeToken") => "revoking a token",
+        ("Access", "AddUser") => "adding a person",
+        ("Access", "ListUsers") => "listing people",
+        ("Access", "RevokeUser") => "revoking a person",
+        ("Access", "LimitUser" | "Grant") => "changing a person's rights",
+        ("Access", "RemoveNodes") => "removing a node",
+        ("Access", "OpenWeb") => "opening the web page",
+        ("Ca", "Show") => "looking at the CA",
+        ("Ca", _) => "changing the CA",
+        _ => "this command",
+    }
+}
+
 impl Caller {
-    pub fn of<T>(request: &tonic::Request<T>) -> Result<Self, Status> {
-        request
-            .extensions()
-            .get::<Self>()
-            .cloned()
-            .ok_or_else(no_certificate)
-    }
-
-    pub async fn may_plan(
-        &self,
-        fleet: &Fleet,
-        request: &janitor_domain::act::request::Request,
-    ) -> Result<(), Status> {
-        match request.action {
-            _ if request.force || request.job_is_over => {
-                self.needs(fleet, Role::Admin, "--force").await
-            }
-            action if action.only_frees() => Ok(()),
-            action
-                if action.moves_memory()
-                    && identities::may_park(&fleet.pool, &self.key_digest)
-                        .await
-                        .map_err(trouble)? =>
-            {
-                Ok(())
-            }
-            action => self.needs(fleet, Role::Admin, action.word()).await,
+    async fn may_call(&self, fleet: &Fleet, needed: Role, call: &str) -> Result<(), Status> {
+        // One whose rights have ended may still learn that.
+        if call != "Access/WhoAmI" {
+            self.is_in_time(fleet, &self.limits).await?;
         }
-    }
-
-    /// A stream asks this as it goes, so that a revocation ends it.
-    pub async fn is_still_known(&self, fleet: &Fleet) -> Result<(), Status> {
-        identities::find(&fleet.pool, &self.key_digest)
-            .await
-            .map_err(trouble)?
-            .map(drop)
-            .ok_or_else(revoked)
-    }
-
-    async fn needs(&self, fleet: &Fleet, needed: Role, what: &str) -> Result<(), Status> {
-        if self.role == needed || needed != Role::Agent && self.role > needed {
-            return Ok(());
+        self.needs(fleet, needed, in_words(call)).await?;
+        if needed == Role::Admin && !is_open_despite(&self.limits, call) {
+            return Err(self.refuse_for_limits(fleet, in_words(call)).await);
         }
-        fleet.counts.refused(Refusal::Role);
-        let why = format!(
-            "{what} needs the role {needed}, and {} has {}",
-            self.name, self.role
-        );
-        let by = if self.role == Role::Agent {
-            format!("agent@{}", self.name)
-        } else {
-            self.name.clone()
-        };
-        if fleet.limiter.audited_refusals.check_key(&by).is_ok() {
-            let mut db = fleet.pool.acquire().await.map_err(trouble)?;
-            audit::AuditRow::new(&by, AuditAction::Refusal.word(), &why)
-                .write(&mut db)
-                .await
-                .map_err(trouble)?;
-        }
-        Err(Status::permission_denied(why))
+        Ok(())
     }
-}
-
-fn no_certificate() -> Status {
-    Status::unauthenticated("this call needs a certificate")
-}
-
-fn revoked() -> Status {
-    Status::unauthenticated("this certificate has been revoked, or was never issued here")
 }
 
 async fn admit(
@@ -160,11 +137,15 @@ async fn admit(
             Status::resource_exhausted(fleet.limiter.explain(excess)),
         ));
     }
-    let key_digest = connection
+    let presented = connection
         .peer_certs()
-        .and_then(|chain| authority::key_digest(chain.first()?));
-    match &key_digest {
-        Some(key) => fleet.limiter.by_key.check_key(key).map_err(too_fast)?,
+        .and_then(|chain| Summary::of_der(chain.first()?));
+    match &presented {
+        Some(it) => fleet
+            .limiter
+            .by_key
+            .check_key(&it.key_digest)
+            .map_err(too_fast)?,
         None => fleet
             .limiter
             .by_address
@@ -184,36 +165,51 @@ async fn admit(
             ));
         }
     };
-    let key_digest = key_digest.ok_or_else(|| refuse(Refusal::Identity, no_certificate()))?;
+    let presented = presented.ok_or_else(|| refuse(Refusal::Identity, no_certificate()))?;
     // A returning fleet waits its turn here, and not in front of people.
     let turn = if needed == Some(Role::Agent) {
         fleet.limiter.links.acquire().await.ok()
     } else {
         None
     };
-    let found = identities::find(&fleet.pool, &key_digest)
-        .await
-        .map_err(trouble)?;
+    let found = identify(fleet, presented).await.map_err(trouble)?;
     drop(turn);
-    let (role, name) = found.ok_or_else(|| refuse(Refusal::Identity, revoked()))?;
-    if role == Role::Agent {
+    let caller = found.ok_or_else(|| refuse(Refusal::Identity, revoked()))?;
+    if caller.role == Role::Agent {
         let limit = match open {
             Open::ToNodeUsers => &fleet.limiter.by_nodes_users,
             _ => &fleet.limiter.by_node,
         };
-        limit.check_key(&name).map_err(too_fast)?;
+        limit.check_key(&caller.name).map_err(too_fast)?;
     }
-    let caller = Caller {
-        name,
-        role,
-        key_digest,
-    };
     if let Some(needed) = needed {
-        caller
-            .needs(fleet, needed, path.trim_start_matches("/janitor.v1."))
-            .await?;
+        let call = path.trim_start_matches("/janitor.v1.");
+        caller.may_call(fleet, needed, call).await?;
     }
     Ok(Some(caller))
+}
+
+/// Also records a certificate that is newer than the database knows, as after an upgrade or a restore.
+async fn identify(fleet: &Fleet, presented: Summary) -> anyhow::Result<Option<Caller>> {
+    let Some(identity) = identities::find(&fleet.pool, &presented.key_digest).await? else {
+        return Ok(None);
+    };
+    let Summary {
+        key_digest,
+        validity,
+    } = presented;
+    if identity.certificate_from < Some(validity.from) {
+        // A database that takes no writes must still serve reads. The next call tries again.
+        let _ = certificates::record(&fleet.pool, &key_digest, validity).await;
+    }
+    Ok(Some(Caller {
+        name: identity.name,
+        role: identity.role,
+        limits: identity.limits,
+        may_park: identity.may_park,
+        certificate_until: validity.until,
+        key_digest,
+    }))
 }
 
 #[derive(Clone)]

@@ -3,12 +3,17 @@
 mod accept;
 mod access;
 mod agent;
+mod ca;
+mod caller;
 mod control;
 mod enrolment;
 mod gate;
 mod history;
+mod people;
 mod policy;
 mod relay;
+mod rights;
+mod tokens;
 
 use crate::fleet::Fleet;
 use crate::store;
@@ -43,7 +48,6 @@ pub async fn serve(fleet: Arc<Fleet>, listener: tokio::net::TcpListener) -> Resu
         builder.register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
     let server = tonic::transport::Server::builder()
-        .tls_config(fleet.authority.server_tls()?)?
         .http2_keepalive_interval(Some(Duration::from_secs(15)))
         .http2_keepalive_timeout(Some(Duration::from_secs(10)))
         .max_concurrent_streams(crate::access::limits::STREAMS_PER_CONNECTION)
@@ -67,6 +71,7 @@ pub async fn serve(fleet: Arc<Fleet>, listener: tokio::net::TcpListener) -> Resu
             v1::agent_server::AgentServer::new(api.clone())
                 .max_decoding_message_size(MOST_REPORT_BYTES),
         )
+        .add_service(v1::ca_server::CaServer::new(api.clone()))
         .add_service(v1::control_server::ControlServer::new(api.clone()))
         .add_service(v1::history_server::HistoryServer::new(api.clone()))
         .add_service(v1::policy_server::PolicyServer::new(api.clone()))

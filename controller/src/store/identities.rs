@@ -1,34 +1,41 @@
-//! The authority, and the keys that it has signed.
+//! The keys that speak for nodes and people.
 
-use super::{Connection, Pool};
+use super::Connection;
 use anyhow::Result;
-use janitor_domain::access::{Role, User};
+use janitor_domain::access::{Limits, Role, User};
+use jiff::Timestamp;
 use sqlx::{PgExecutor, types::Json};
 
-/// Stores this authority unless there is one, and returns the one that stands.
-pub async fn authority(
-    pool: &Pool,
-    certificate: &str,
-    key: Option<&str>,
-) -> Result<(String, Option<String>)> {
-    let insert = sqlx::query!(
-        "INSERT INTO authority (certificate, key) VALUES ($1, $2) ON CONFLICT DO NOTHING",
-        certificate,
-        key
-    );
-    insert.execute(pool).await?;
-    let row = sqlx::query!("SELECT certificate, key FROM authority")
-        .fetch_one(pool)
-        .await?;
-    Ok((row.certificate, row.key))
+/// Whom a key speaks for.
+#[derive(serde::Deserialize)]
+pub struct Identity {
+    pub role: Role,
+    pub name: String,
+    pub limits: Limits,
+    pub may_park: bool,
+    /// The start of the newest certificate that is on record.
+    pub certificate_from: Option<Timestamp>,
 }
 
-pub async fn add(db: &mut Connection, role: Role, name: &str, key_digest: &[u8]) -> Result<()> {
+pub struct NewKey<'a> {
+    pub digest: &'a [u8],
+    pub role: Role,
+    pub name: &'a str,
+    pub limits: &'a Limits,
+    pub ca_generation: i32,
+    pub admin_file: Option<&'a str>,
+}
+
+pub async fn add(db: &mut Connection, key: NewKey<'_>) -> Result<()> {
     let insert = sqlx::query!(
-        "INSERT INTO identities (key_digest, role, name) VALUES ($1, $2, $3)",
-        key_digest,
-        role.word(),
-        name
+        "INSERT INTO identities (key_digest, role, name, limits, ca_generation, admin_file)
+        VALUES ($1, $2, $3, $4, $5, $6)",
+        key.digest,
+        key.role.word(),
+        key.name,
+        Json(key.limits) as _,
+        key.ca_generation,
+        key.admin_file
     );
     insert.execute(db).await?;
     Ok(())
@@ -44,13 +51,14 @@ pub async fn was_used(db: &mut Connection, key_digest: &[u8]) -> Result<bool> {
     )
 }
 
-pub async fn find(db: impl PgExecutor<'_>, key_digest: &[u8]) -> Result<Option<(Role, String)>> {
-    let select = sqlx::query!(
-        "SELECT role, name FROM identities WHERE key_digest = $1 AND revoked_at IS NULL",
+/// `None` for a key that is revoked or unknown.
+pub async fn find(db: impl PgExecutor<'_>, key_digest: &[u8]) -> Result<Option<Identity>> {
+    let select = sqlx::query_scalar!(
+        r#"SELECT to_jsonb(identities) AS "identity!: Json<Identity>" FROM identities
+        WHERE key_digest = $1 AND revoked_at IS NULL"#,
         key_digest
     );
-    let row = select.fetch_optional(db).await?;
-    Ok(row.and_then(|row| Some((row.role.parse().ok()?, row.name))))
+    Ok(select.fetch_optional(db).await?.map(|row| row.0))
 }
 
 /// Whether a key speaks for this node, or this person. That stays so until the transaction ends.
@@ -109,12 +117,4 @@ pub async fn set_may_park(db: &mut Connection, name: &str, may_park: bool) -> Re
         may_park
     );
     Ok(update.execute(db).await?.rows_affected() > 0)
-}
-
-pub async fn may_park(pool: &Pool, key_digest: &[u8]) -> Result<bool> {
-    let select = sqlx::query_scalar!(
-        "SELECT may_park FROM identities WHERE key_digest = $1",
-        key_digest
-    );
-    Ok(select.fetch_optional(pool).await?.unwrap_or(false))
 }

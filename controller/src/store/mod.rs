@@ -1,6 +1,8 @@
 //! All SQL. Times go in as text and rows come out as JSON, so they need no types of their own here.
 
 pub mod audit;
+pub mod authority;
+pub mod certificates;
 pub mod countdowns;
 pub mod events;
 pub mod history;
@@ -15,6 +17,7 @@ pub mod overview;
 pub mod plans;
 pub mod policies;
 pub mod postgres;
+pub mod rights;
 pub mod sessions;
 pub mod tokens;
 pub mod usage;

@@ -35,6 +35,22 @@ pub async fn add(pool: &Pool, key_digest: &[u8], request: &Request, plan: &Plan)
     Ok(())
 }
 
+/// This key's plan, unless it has been approved already.
+pub async fn waiting(
+    pool: &Pool,
+    key_digest: &[u8],
+    id: &str,
+) -> Result<Option<(Request, Vec<NodePlan>)>> {
+    let select = sqlx::query!(
+        r#"SELECT request AS "request: Json<Request>", nodes AS "nodes: Json<Vec<NodePlan>>"
+        FROM plans WHERE id = $1 AND made_by = $2 AND orders IS NULL"#,
+        id,
+        key_digest
+    );
+    let row = select.fetch_optional(pool).await?;
+    Ok(row.map(|row| (row.request.0, row.nodes.0)))
+}
+
 pub enum Approved {
     Orders(Vec<u64>),
     /// Or it was never this person's.

@@ -6,35 +6,50 @@ use janitor_domain::access::{OpenToken, Role};
 use janitor_proto::secret;
 use sqlx::types::Json;
 
+pub struct Found {
+    pub token: OpenToken,
+    pub expired: bool,
+    /// Of the CA that it pins.
+    pub ca_generation: i32,
+}
+
 /// Returns its id.
-pub async fn add(db: &mut Connection, secret: &str, token: &OpenToken) -> Result<u64> {
+pub async fn add(
+    db: &mut Connection,
+    secret: &str,
+    token: &OpenToken,
+    ca_generation: i32,
+) -> Result<u64> {
     let insert = sqlx::query_scalar!(
-"INSERT INTO tokens (digest, role, user_name, created_by, expires_at, uses_left, may_replace)
-         VALUES ($1, $2, $3, $4, $5::text::timestamptz, $6, $7) RETURNING id",
-secret::digest(secret.as_bytes()),
-token.role.word(),
-token.user,
-&token.created_by,
-token.expires_at.to_string(),
-super::signed(token.uses_left),
-token.may_replace
-);
+        "INSERT INTO tokens
+            (digest, role, user_name, created_by, expires_at, uses_left, may_replace, limits, ca_generation)
+        VALUES ($1, $2, $3, $4, $5::text::timestamptz, $6, $7, $8, $9) RETURNING id",
+        secret::digest(secret.as_bytes()),
+        token.role.word(),
+        token.user,
+        &token.created_by,
+        token.expires_at.to_string(),
+        super::signed(token.uses_left),
+        token.may_replace,
+        Json(&token.limits) as _,
+        ca_generation
+    );
     let id: i64 = insert.fetch_one(db).await?;
     Ok(id as u64)
 }
 
-/// With whether it has expired.
-pub async fn lock(db: &mut Connection, secret: &str) -> Result<Option<(OpenToken, bool)>> {
+pub async fn lock(db: &mut Connection, secret: &str) -> Result<Option<Found>> {
     let select = sqlx::query!(
         r#"SELECT to_jsonb(tokens) || jsonb_build_object('user', user_name) AS "token!: Json<OpenToken>",
-            expires_at < now() AS "expired!"
+            expires_at < now() AS "expired!", ca_generation
         FROM tokens WHERE digest = $1 FOR UPDATE"#,
         secret::digest(secret.as_bytes())
     );
-    Ok(select
-        .fetch_optional(db)
-        .await?
-        .map(|row| (row.token.0, row.expired)))
+    Ok(select.fetch_optional(db).await?.map(|row| Found {
+        token: row.token.0,
+        expired: row.expired,
+        ca_generation: row.ca_generation,
+    }))
 }
 
 pub async fn spend(db: &mut Connection, id: u64) -> Result<()> {
@@ -77,13 +92,13 @@ pub async fn remove_of(db: &mut Connection, user: &str) -> Result<bool> {
 }
 
 /// Once a person has logged in with `used`, no earlier token may give them another role, and one who is
-/// no admin any more keeps none that they made.
+/// now limited, or no admin any more, keeps none that they made.
 pub async fn remove_outdated(db: &mut Connection, user: &str, used: &OpenToken) -> Result<()> {
     let delete = sqlx::query!(
         "DELETE FROM tokens WHERE user_name = $1 AND id < $2 OR created_by = $1 AND id <> $2 AND $3",
         user,
         used.id as i64,
-        used.role != Role::Admin
+        used.role != Role::Admin || !used.limits.is_none()
     );
     delete.execute(db).await?;
     Ok(())

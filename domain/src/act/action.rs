@@ -15,6 +15,8 @@ crate::words! {
         Unpark = "unpark",
         /// Makes heirs let go of a dead allocator's descriptors.
         Unpin = "unpin",
+        /// Sets or ends a keep, as a job's owner can on the node.
+        Keep = "keep",
     }
 }
 

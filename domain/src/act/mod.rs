@@ -2,11 +2,12 @@
 //! `guard` checks it once more on the node, and the `outcome` is measured afterwards.
 //!
 //! Each action has one module, with its `rules` for a plan and its guard: `reclaim`, `unpin`, `park`,
-//! `reset` and `maintenance`.
+//! `reset`, `maintenance` and `keep`.
 
 pub mod action;
 pub mod advice;
 pub mod guard;
+mod keep;
 mod maintenance;
 pub mod measurement;
 pub mod note;

@@ -26,6 +26,8 @@ pub struct Order {
     pub by: String,
     pub reason: String,
     pub grace_ms: u64,
+    /// Of a keep: how long. 0 ends one.
+    pub keep_ms: u64,
     pub permit: Permit,
     pub targets: Vec<Group>,
     /// Groups that a reclaim unpins, besides killing its targets.

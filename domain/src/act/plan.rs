@@ -1,6 +1,7 @@
 //! Chooses the exact processes of an action, and says what is spared and why.
 
 use super::action::Action;
+use super::keep::{self, Keep};
 use super::maintenance::Maintenance;
 use super::order::{self, Approval, Order};
 use super::park::{Park, Unpark};
@@ -46,6 +47,8 @@ pub struct NodePlan {
     pub problems: Vec<String>,
     /// What the node must be able to do. It also shows the caller that the planner understood the request.
     pub requires: Capabilities,
+    /// Of a keep: how long, which the policy may have capped. 0 ends one.
+    pub keep_ms: u64,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -69,6 +72,7 @@ fn rules(action: Action) -> &'static dyn ActionRules {
         Action::Park => &Park,
         Action::Unpark => &Unpark,
         Action::Unpin => &Unpin,
+        Action::Keep => &Keep,
     }
 }
 
@@ -134,6 +138,7 @@ pub fn plan(
     let mut plan = NodePlan {
         action: request.action,
         requires,
+        keep_ms: request.keep_ms,
         ..NodePlan::empty(node, permit)
     };
     let rules = rules(request.action);
@@ -241,6 +246,7 @@ impl Order {
             by: approval.by.clone(),
             reason: crate::text::line(&approval.reason, 500),
             grace_ms: approval.grace_ms,
+            keep_ms: plan.keep_ms,
             permit: plan.permit,
             targets: plan.targets,
             unpins: plan.unpins,
@@ -274,6 +280,7 @@ impl Order {
             part(Action::Unpin, &self.unpins),
         );
         let summary = match (self.targets.is_empty(), self.unpins.is_empty()) {
+            _ if self.action == Action::Keep => keep::with_length(&own, self.keep_ms),
             (_, true) => own,
             (true, false) => unpins,
             (false, false) => format!("{own}; {unpins}"),

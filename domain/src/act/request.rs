@@ -56,6 +56,8 @@ pub struct Request {
     /// From the scheduler's epilog: takes all of `job`, whatever its verdicts.
     pub job_is_over: bool,
     pub grace_ms: Option<u64>,
+    /// Of a keep: how long. 0 ends one.
+    pub keep_ms: u64,
     pub reason: String,
 }
 
@@ -77,6 +79,7 @@ impl Request {
                 Capability::JobProof,
             ),
             (self.include_stalled, Capability::Stalls),
+            (self.action == Action::Keep, Capability::RemoteKeep),
             (
                 self.unpin || self.action == Action::Unpin,
                 Capability::Unpin,
@@ -89,7 +92,7 @@ impl Request {
     }
 
     pub fn heeds_exemptions(&self) -> bool {
-        !self.force && self.action != Action::Unpark
+        !self.force && !matches!(self.action, Action::Unpark | Action::Keep)
     }
 
     /// Whether the group fits every filter. `gpus` are the UUIDs of those that were asked for.

@@ -37,6 +37,12 @@ crate::words! {
         ParkSettle = "park-settle",
         /// A parked process has woken, and has no room.
         UnparkWait = "unpark-wait",
+        /// A person's limits were changed.
+        UserLimit = "user-limit",
+        CaRotate = "ca-rotate",
+        CaRetire = "ca-retire",
+        /// The database was filled from a dump.
+        Restore = "restore",
     }
 }
 

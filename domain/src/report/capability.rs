@@ -19,6 +19,10 @@ crate::words! {
         Unpin = "unpin",
         /// Holds a parked process's threads, and checks a rule's terms for parking.
         HeldParking = "held-parking",
+        /// Sets and ends a keep on the controller's order.
+        RemoteKeep = "remote-keep",
+        /// Learns a new CA over its link.
+        CaRotation = "ca-rotation",
     }
 }
 
@@ -35,6 +39,8 @@ impl Capability {
             Self::Requirements => "check what an order requires",
             Self::HeldParking => "park safely",
             Self::Unpin => "unpin",
+            Self::RemoteKeep => "set or end a keep remotely",
+            Self::CaRotation => "learn a new CA",
             Self::Stalls => "tell which jobs are stalled",
             Self::JobProof => "tell a job's own processes from those with a stale job id",
         }

@@ -9,9 +9,9 @@ use janitor_domain::act::plan::{NodePlan, Plan, Spared};
 use janitor_domain::act::preflight::{Blocker, Preflight};
 use janitor_domain::act::request::{Include, Request};
 
-message!(Request => PlanRequest { action, nodes, all, gpus, pids, user, job, job_aliases, include, include_stalled, unpin, force, job_is_over, grace_ms, reason });
+message!(Request => PlanRequest { action, nodes, all, gpus, pids, user, job, job_aliases, include, include_stalled, unpin, force, job_is_over, grace_ms, keep_ms, reason });
 message!(Plan => Plan { id, nodes, skipped });
-message!(NodePlan => NodePlan { action, preflight, node, boot_id, uptime_ms, gpus, permit, targets, unpins, spared, problems, requires });
+message!(NodePlan => NodePlan { action, preflight, node, boot_id, uptime_ms, gpus, permit, targets, unpins, spared, problems, requires, keep_ms });
 message!(Preflight => Preflight { blockers, warnings, steps });
 message!(Blocker => Blocker { what, remedy });
 message!(Spared => Spared { group, why, asked_for, can_be_unpinned });
@@ -21,7 +21,7 @@ message!(Progress => Progress { order, node, stage, outcome });
 message!(Outcome => Outcome { status, freed_bytes, elapsed_ms, processes, notes, reset_output });
 message!(ProcessFate => ProcessFate { pid, fate }, unpinned for fate: [Fate::Unpinned => Fate::Refused]);
 
-enumeration!(Action => Action { Reclaim, ReclaimThenReset, Reset, MaintenanceOn, MaintenanceOff, Park, Unpark, Unpin });
+enumeration!(Action => Action { Reclaim, ReclaimThenReset, Reset, MaintenanceOn, MaintenanceOff, Park, Unpark, Unpin, Keep });
 enumeration!(Include => Include { Suspect, Stopped, Idle, Busy });
 enumeration!(Stage => Stage { Queued, Checking, Terminating, Killing, Measuring, Resetting, Moving, Done });
 enumeration!(Status => Status {
@@ -47,6 +47,7 @@ impl Wire<v1::Order> for Order {
             by: self.by,
             reason: self.reason,
             grace_ms: self.grace_ms,
+            keep_ms: self.keep_ms,
             permit: self.permit.into_wire(),
             targets: targets.into_wire(),
             unpins: unpins.into_wire(),
@@ -68,6 +69,7 @@ impl Wire<v1::Order> for Order {
             by: field("by", wire.by)?,
             reason: field("reason", wire.reason)?,
             grace_ms: field("grace_ms", wire.grace_ms)?,
+            keep_ms: field("keep_ms", wire.keep_ms)?,
             permit: field("permit", wire.permit)?,
             targets: field("targets", wire.targets)?,
             unpins: field("unpins", wire.unpins)?,

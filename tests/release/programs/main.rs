@@ -3,6 +3,7 @@
 //! `tests/release/run` builds that release. The mixes are those that `docs/operate.md` allows: the
 //! controller is never older than its agents or than `janitorctl`.
 
+mod access;
 mod mixed;
 mod settings;
 mod upgrade;
