@@ -2,6 +2,7 @@
 
 pub mod audit;
 pub mod backtest;
+pub mod ca;
 pub mod check;
 pub mod epilog;
 pub mod explain;
@@ -10,7 +11,9 @@ mod freeing;
 pub mod gauge;
 pub mod history;
 pub mod keep;
+pub mod keeps;
 mod killed;
+mod limit_flags;
 pub mod login;
 pub mod maintenance;
 pub mod mine;
@@ -37,6 +40,7 @@ pub mod usage;
 pub mod user;
 mod watch;
 pub mod web;
+pub mod whoami;
 
 #[derive(clap::Args)]
 pub struct Why {

@@ -2,7 +2,9 @@
 
 pub mod alarms;
 pub mod audit;
+pub mod authority;
 pub mod breakdown;
+pub mod certificates;
 pub mod conditions;
 pub mod countdowns;
 pub mod events;
@@ -22,6 +24,7 @@ pub mod policies;
 pub mod postgres;
 pub mod ranking;
 pub mod receipts;
+pub mod rights;
 pub mod sessions;
 pub mod tokens;
 pub mod usage;

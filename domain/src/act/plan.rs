@@ -2,6 +2,7 @@
 
 use super::action::Action;
 use super::advice;
+use super::keep::{self, Keep};
 use super::maintenance::Maintenance;
 use super::order::{self, Approval, Order};
 use super::park::{Park, Unpark};
@@ -47,6 +48,8 @@ pub struct NodePlan {
     pub problems: Vec<String>,
     /// What the node must be able to do. It also shows the caller that the planner understood the request.
     pub requires: Capabilities,
+    /// Of a keep: how long, which the policy may have capped. 0 ends one.
+    pub keep_ms: u64,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -70,6 +73,7 @@ fn rules(action: Action) -> &'static dyn ActionRules {
         Action::Park => &Park,
         Action::Unpark => &Unpark,
         Action::Unpin => &Unpin,
+        Action::Keep => &Keep,
     }
 }
 
@@ -135,6 +139,7 @@ pub fn plan(
     let mut plan = NodePlan {
         action: request.action,
         requires,
+        keep_ms: request.keep_ms,
         ..NodePlan::empty(node, permit)
     };
     let rules = rules(request.action);
@@ -249,6 +254,7 @@ impl Order {
             by: approval.by.clone(),
             reason: crate::text::line(&approval.reason, 500),
             grace_ms: approval.grace_ms,
+            keep_ms: plan.keep_ms,
             permit: plan.permit,
             targets: plan.targets,
             unpins: plan.unpins,
@@ -281,6 +287,7 @@ impl Order {
             part(Action::Unpin, &self.unpins),
         );
         let summary = match (self.targets.is_empty(), self.unpins.is_empty()) {
+            _ if self.action == Action::Keep => keep::with_length(&own, self.keep_ms),
             (_, true) => own,
             (true, false) => unpins,
             (false, false) => format!("{own}; {unpins}"),
