@@ -168,6 +168,9 @@ impl Limits {
         }
         for item in &self.nodes {
             let (list, is_prefix) = without_star(item);
+            if item == "*" {
+                return Err("`*` is every node: leave --nodes out, or give --lift nodes".to_owned());
+            }
             if hostlist::parse(list)?.len() > 1 && is_prefix {
                 let item = text::line(item, 60);
                 return Err(format!(

@@ -61,6 +61,7 @@ fn limits_are_shown(controller: &Controller, otto: &Person, node: &Node) {
     for (flags, why) in [
         ("--until 2001-01-01", "has passed"),
         ("--nodes node[1-", "has a `[` with no `]`"),
+        ("--nodes *", "`*` is every node"),
         ("", "say what to change"),
     ] {
         controller
