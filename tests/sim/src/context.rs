@@ -42,9 +42,11 @@ impl Drop for Mapping {
     }
 }
 
-/// As the mounted `/proc` numbers us, which is how the driver and the agent do.
+/// As the mounted `/proc` numbers us, which is how the driver and the agent do. A container has a
+/// `/proc` of its own, so there `JANITOR_SIM_PROC` says where the node's is mounted.
 pub fn own_pid() -> Result<u32> {
-    Ok(std::fs::read_link("/proc/self")?
+    let proc = std::env::var("JANITOR_SIM_PROC").unwrap_or_else(|_| "/proc".to_owned());
+    Ok(std::fs::read_link(format!("{proc}/self"))?
         .to_string_lossy()
         .parse()?)
 }
