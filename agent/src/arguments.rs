@@ -6,6 +6,7 @@ use crate::nvidia::checkpoint::Goal;
 use clap::{Parser, Subcommand};
 use janitor_program::logging::Logging;
 use janitor_program::manual::Manual;
+use janitor_proto::credentials::parse_address;
 use std::path::PathBuf;
 
 const EXAMPLES: &str = "\
@@ -44,6 +45,14 @@ pub(crate) enum Command {
     Doctor {
         #[arg(long, env = "JANITOR_STATE_DIR", default_value = STATE_DIR, value_name = "DIR")]
         state_dir: PathBuf,
+        /// HOST:PORT of a controller, as `run` has it; may be repeated
+        #[arg(long, env = "JANITOR_CONTROLLER", value_name = "ADDR", value_delimiter = ',', value_parser = parse_address)]
+        controller: Vec<String>,
+    },
+    /// Succeed if the running agent answers and sees a GPU, as for a readiness probe
+    Ready {
+        #[arg(long, env = "JANITOR_SOCKET", default_value = janitor_proto::AGENT_SOCKET, value_name = "PATH")]
+        socket: PathBuf,
     },
     /// Check the config file
     Check {

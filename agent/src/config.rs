@@ -19,8 +19,12 @@ pub struct Config {
     pub process_events: Option<bool>,
     #[serde(deserialize_with = "settings::one_or_many")]
     pub system_programs: Vec<String>,
-    /// The Docker or Podman label that names a container's owner.
+    /// The label that names the owner of a pod, or of a Docker or Podman container.
     pub owner_label: Option<String>,
+    /// The annotation that does, for a pod without that label.
+    pub owner_annotation: Option<String>,
+    /// The socket of the kubelet's container runtime, if it is in no usual place.
+    pub runtime_socket: Option<PathBuf>,
     /// Whether a process's own environment may name its owner and its Slurm job.
     pub believe_claims: Option<bool>,
     /// Whether `squeue` is run at all.

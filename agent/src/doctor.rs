@@ -4,6 +4,7 @@ use crate::config::Config;
 use crate::host::state::StateDir;
 use crate::host::{open_files, view};
 use crate::link::enrol;
+use crate::lookup::cri::Runtimes;
 use crate::watch::Depth;
 use crate::watch::scanner::Scanner;
 use janitor_domain::text::count;
@@ -26,7 +27,7 @@ fn either(good: bool, yes: &str, otherwise: fn(String) -> Check, no: &str) -> Ch
     }
 }
 
-pub async fn examine(config: Config, state_dir: &Path) -> ExitCode {
+pub async fn examine(config: Config, state_dir: &Path, addresses: Vec<String>) -> ExitCode {
     let snapshot = Scanner::for_one_command(&config)
         .scan(Depth::Full, &Default::default)
         .await
@@ -52,7 +53,7 @@ pub async fn examine(config: Config, state_dir: &Path) -> ExitCode {
         snapshot.driver.as_deref().unwrap_or("unknown"),
         count(snapshot.gpus.len(), "GPU")
     );
-    let checks = [
+    let mut checks = vec![
         (
             "privileges",
             either(
@@ -100,8 +101,14 @@ pub async fn examine(config: Config, state_dir: &Path) -> ExitCode {
             ),
         ),
         ("state", state_folder(state_dir)),
-        ("controller", controller(&StateDir::new(state_dir)).await),
+        (
+            "controller",
+            controller(&StateDir::new(state_dir), addresses).await,
+        ),
     ];
+    for socket in Runtimes::new(&config).sockets() {
+        checks.extend(runtime(&socket).await.map(|check| ("runtime", check)));
+    }
     for (name, check) in &checks {
         match check {
             Check::Good(what) => println!("ok    {name:<11} {what}"),
@@ -141,7 +148,18 @@ fn state_folder(folder: &Path) -> Check {
     }
 }
 
-async fn controller(state: &StateDir) -> Check {
+/// `None` for a socket that serves no kubelet.
+async fn runtime(socket: &Path) -> Option<Check> {
+    let name = socket.display();
+    Some(match Runtimes::count_pods(socket).await.transpose()? {
+        Ok(pods) => Check::Good(format!("{name} lists {}", count(pods, "pod"))),
+        Err(error) => Check::Limited(format!(
+            "{name} does not answer, so its pods have no names: {error:#}"
+        )),
+    })
+}
+
+async fn controller(state: &StateDir, addresses: Vec<String>) -> Check {
     if !enrol::has_joined(state) {
         return Check::Limited(
             "this state folder has not joined a fleet: run `janitor-agent run --join TOKEN`"
@@ -149,7 +167,11 @@ async fn controller(state: &StateDir) -> Check {
         );
     }
     let ask = async {
-        let channel = enrol::credentials(state)?.dial().await?;
+        let mut credentials = enrol::credentials(state)?;
+        if !addresses.is_empty() {
+            credentials.addresses = addresses;
+        }
+        let channel = credentials.dial().await?;
         let answer = v1::agent_client::AgentClient::new(channel)
             .identify(v1::IdentifyRequest {})
             .await;

@@ -4,7 +4,7 @@
 //!
 //! 1. `host`: `/proc`, signals, tracing, child processes and the state folder.
 //! 2. `nvidia`: NVML, `libcuda` and `nvidia-smi`, each in a child process.
-//! 3. `lookup`: user names, Slurm and the container engines.
+//! 3. `lookup`: user names, Slurm and the container runtimes.
 //! 4. `watch`: scans the node, and has the judge make a report of it.
 //! 5. `act`: carries out orders, one at a time.
 //! 6. `link`: tells the controller of events, and takes its orders.
@@ -22,6 +22,7 @@ mod link;
 mod lookup;
 mod nvidia;
 mod parts;
+mod ready;
 mod serve;
 mod watch;
 
@@ -70,9 +71,13 @@ impl Arguments {
                 };
                 block_on(daemon::private(config, own_state(state_dir)))??;
             }
-            Command::Doctor { state_dir } => {
-                return block_on(doctor::examine(config()?, &state_dir));
+            Command::Doctor {
+                state_dir,
+                controller,
+            } => {
+                return block_on(doctor::examine(config()?, &state_dir, controller));
             }
+            Command::Ready { socket } => block_on(ready::check(&socket))??,
             Command::Check { file } => {
                 let file = file
                     .or(self.config.clone())

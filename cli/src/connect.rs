@@ -142,7 +142,7 @@ impl Place {
                 "the controller is not the one that issued {}, or has retired that CA ({error})",
                 file.display()
             ),
-            false => anyhow!("{error}: check that it runs, or use --local for this machine"),
+            false => anyhow!("{error}: check that it runs and can reach its database, or use --local for this machine"),
         })?;
         let renewed = credentials.renew(channel.clone()).await;
         if renewed.is_err() && credentials.has_run_out() {

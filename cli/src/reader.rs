@@ -1,8 +1,8 @@
 //! Who reads the advice, so that it names only what they may run, and does not send them to themselves.
 
 use crate::connect::Place;
-use janitor_domain::access::Role;
-use janitor_domain::report::{Group, Node};
+use janitor_domain::access::{Limits, Role};
+use janitor_domain::report::{Group, Node, Verdict};
 use janitor_proto::{Wire, v1};
 use nix::unistd::{User, geteuid};
 
@@ -11,6 +11,7 @@ pub struct Reader {
     name: String,
     /// `None` with no certificate.
     role: Option<Role>,
+    limits: Limits,
 }
 
 pub fn account_name() -> String {
@@ -28,6 +29,7 @@ impl Reader {
             return Self {
                 name: account_name(),
                 role: None,
+                limits: Limits::default(),
             };
         }
         let asked = async {
@@ -39,12 +41,20 @@ impl Reader {
                 .await
                 .ok()?
                 .into_inner();
-            Some((answer.name, Role::from_wire(answer.role).ok()?))
+            Some((
+                answer.name,
+                Role::from_wire(answer.role).ok()?,
+                Limits::from_wire(answer.limits).unwrap_or_default(),
+            ))
         };
-        let (name, role) = asked.await.unwrap_or((String::new(), Role::Admin));
+        let (name, role, limits) =
+            asked
+                .await
+                .unwrap_or((String::new(), Role::Admin, Limits::default()));
         Self {
             name,
             role: Some(role),
+            limits,
         }
     }
 
@@ -69,8 +79,12 @@ impl Reader {
         } else {
             Role::Operator
         };
+        let is_within_limits = self.limits.covers(name, &node.labels)
+            && (!self.limits.only_orphans || group.verdict == Verdict::Orphan);
         let command = match self.role {
-            Some(role) if role >= least_role => format!("janitorctl {verb} {name} {flags}"),
+            Some(role) if role >= least_role && is_within_limits => {
+                format!("janitorctl {verb} {name} {flags}")
+            }
             None if !node.is_relayed && (runs_as_them || self.is_admin()) => {
                 format!("janitorctl --local {verb} {flags}")
             }

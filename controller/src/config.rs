@@ -1,5 +1,6 @@
 //! The controller's config file.
 
+use crate::kubernetes::Cluster;
 use anyhow::{Context, Result, anyhow, ensure};
 use janitor_domain::record::notice::{Kind, Notice};
 use janitor_domain::record::usage::Key;
@@ -30,6 +31,9 @@ pub struct Config {
     pub notice_text: String,
     pub metrics: Metrics,
     pub limits: Limits,
+    /// From the command line.
+    #[serde(skip)]
+    pub cluster: Cluster,
 }
 
 #[derive(Deserialize)]
@@ -168,6 +172,7 @@ impl Default for Config {
             notice_text: String::new(),
             metrics: Metrics::default(),
             limits: Limits::default(),
+            cluster: Cluster::default(),
         }
     }
 }

@@ -6,7 +6,7 @@
 //! 1. `store`: the database.
 //! 2. `access`: the certificate authority, the first admin, and limits on callers.
 //! 3. `fleet`: the nodes' links, the policy loop and the other background loops.
-//! 4. `notify`: webhooks and mail.
+//! 4. `notify`: webhooks, mail and Events on pods.
 //! 5. `rpc`: the gRPC services.
 //! 6. `web`: the web page, the metrics and the health checks.
 //! 7. `commands`: one file for each subcommand.
@@ -16,6 +16,7 @@ mod arguments;
 mod commands;
 mod config;
 mod fleet;
+mod kubernetes;
 mod notify;
 mod rpc;
 mod store;

@@ -6,6 +6,9 @@ controller:
   advertise: ["janitor.example.org:7447"]
   service: {type: LoadBalancer, annotations: {example.org/internal: "true"}}
   webClients: []
+  events: false
+  nodeConditions: false
+  podAnnotations: {example.org/team: ops}
   nodeSelector: {pool: system}
   tolerations: [{key: system, operator: Exists}]
 agent:
@@ -15,6 +18,7 @@ agent:
   config: |
     idle_after = "2h"
     system_programs = ["/opt/monitor"]
+  podAnnotations: {example.org/team: ops}
   hostPasswd: false
   runtimeClassName: ""
   priorityClassName: system-node-critical

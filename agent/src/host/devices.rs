@@ -1,6 +1,7 @@
 //! Recognises the GPUs' device files. A container makes its own with mknod, so a match is by device
 //! number, or by being the very same file, and never by path.
 
+use janitor_domain::judge::site::DRIVER_ROOT;
 use janitor_domain::observe::Device;
 use rustix::fs::{AtFlags, FileType, StatxFlags};
 use std::os::fd::AsFd;
@@ -28,6 +29,7 @@ struct Known {
 }
 
 impl Devices {
+    /// Those in `root`, and those of the GPU Operator's driver container on the same machine.
     pub fn under(root: &Path) -> Self {
         let known = |entry: std::fs::DirEntry| {
             let device = Device::named(entry.file_name().to_str()?)?;
@@ -41,8 +43,12 @@ impl Devices {
                 character_number,
             })
         };
-        let files: Vec<Known> = std::fs::read_dir(root)
+        let of_operator = root
+            .with_file_name(DRIVER_ROOT.trim_start_matches('/'))
+            .join("dev");
+        let files: Vec<Known> = [root, &of_operator]
             .into_iter()
+            .flat_map(std::fs::read_dir)
             .flatten()
             .flatten()
             .filter_map(known)

@@ -224,6 +224,7 @@ impl Reader {
             .next()
             .and_then(|uid| uid.try_into().ok());
         process.namespace_init = field(&status, "NSpid:").skip(1).last() == Some(1);
+        process.pid_depth = field(&status, "NSpid:").skip(1).count() as u32;
         process.login_uid = folder
             .text("loginuid")
             .ok()

@@ -1,17 +1,21 @@
-//! Asks others about the processes of a snapshot: NSS, Slurm, and the container engines.
+//! Asks others about the processes of a snapshot: NSS, Slurm, and the container runtimes.
 
 mod cache;
+mod containers;
+pub mod cri;
+mod engines;
+mod reply;
 mod slurm;
 mod unix_groups;
 
-use crate::host::runner;
 use anyhow::Result;
 use cache::Cache;
+use containers::Containers;
 use janitor_domain::observe::Snapshot;
-use janitor_domain::observe::job::{Job, JobAnswer, JobKind, JobState};
+use janitor_domain::observe::job::{JobAnswer, JobState};
 use janitor_domain::text;
 use nix::errno::Errno;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 pub struct Lookups {
@@ -19,8 +23,7 @@ pub struct Lookups {
     unix_groups: Cache<String, Vec<String>>,
     /// `None` if the site has switched Slurm off.
     jobs: Option<Cache<String, slurm::Answer>>,
-    containers: Cache<(JobKind, String), String>,
-    owner_label: Option<String>,
+    containers: Containers,
 }
 
 impl Lookups {
@@ -33,49 +36,23 @@ impl Lookups {
                 .ask_slurm
                 .unwrap_or(true)
                 .then(|| Cache::backing_off(Duration::from_secs(30), Duration::from_secs(300))),
-            containers: Cache::new(long),
-            owner_label: config.owner_label.clone(),
+            containers: Containers::new(config),
         }
     }
 
-    /// The names of users, the owners of containers, and their Unix groups.
+    /// The names of users, what is known of containers, and the owners' Unix groups.
     pub async fn add_names(&mut self, snapshot: &mut Snapshot) {
-        let holders = || {
-            snapshot
-                .processes
-                .iter()
-                .filter(|process| process.is_holder())
-        };
         let uids = snapshot
             .processes
             .iter()
             .flat_map(|process| [process.uid, process.login_uid])
             .flatten()
             .collect();
-
-        let containers = holders()
-            .filter_map(|process| Job::of_cgroup(&process.cgroup))
-            .filter(|job| job.is_container() && self.owner_label.is_some());
-        let containers = containers.map(|job| (job.kind, job.id)).collect();
-        let label = self.owner_label.clone().unwrap_or_default();
-        let (users, (owners, unanswered_containers)) = tokio::join!(
+        let (users, ()) = tokio::join!(
             self.users.get(uids, user_name),
-            self.containers
-                .get(containers, |(engine, id)| container_label(
-                    engine,
-                    id,
-                    label.clone()
-                )),
+            self.containers.add_to(snapshot)
         );
         (snapshot.user_names, snapshot.unanswered_uids) = users;
-        snapshot.unanswered_containers = unanswered_containers
-            .into_iter()
-            .map(|(_, id)| id)
-            .collect();
-        snapshot.container_owners = owners
-            .into_iter()
-            .map(|((_, id), owner)| (id, owner))
-            .collect();
         let owners = unix_groups::possible_owners(snapshot);
         snapshot.unix_groups = self.unix_groups.get(owners, unix_groups::of).await.0;
     }
@@ -115,15 +92,4 @@ pub async fn user_name(uid: u32) -> Result<Option<String>> {
         Err(Errno::ENOENT | Errno::ESRCH) => Ok(None),
         user => Ok(user?.map(|user| text::line(&user.name, 64))),
     }
-}
-
-async fn container_label(engine: JobKind, id: String, label: String) -> Result<Option<String>> {
-    let mut inspect = runner::command(engine.word());
-    inspect.args(["inspect", "--format", "{{json .Config.Labels}}", &id]);
-    let output = runner::run(&mut inspect, Duration::from_secs(10)).await?;
-    let labels: Option<BTreeMap<String, String>> = serde_json::from_str(&output.stdout)?;
-    Ok(labels
-        .unwrap_or_default()
-        .remove(&label)
-        .filter(|owner| !owner.is_empty()))
 }

@@ -29,7 +29,13 @@ pub fn possible_owners(snapshot: &Snapshot) -> BTreeSet<String> {
     let holders = snapshot.processes.iter().filter(|it| it.is_holder());
     let all = holders
         .flat_map(names)
-        .chain(snapshot.container_owners.values().cloned());
+        .chain(snapshot.container_owners.values().cloned())
+        .chain(
+            snapshot
+                .containers
+                .values()
+                .filter_map(|it| Some(it.pod.as_ref()?.namespace.clone())),
+        );
     all.map(|name| text::line(&name, 64)).collect()
 }
 

@@ -65,6 +65,7 @@ struct Watcher {
     saved_at: Instant,
     examiner: park_facts::Examiner,
     park_facts: Vec<ParkFacts>,
+    logged_problems: Vec<String>,
 }
 
 impl Observer {
@@ -89,6 +90,7 @@ impl Observer {
             state,
             saved_at: Instant::now(),
             park_facts: Vec::new(),
+            logged_problems: Vec::new(),
         };
         watcher.start()
     }
@@ -197,6 +199,7 @@ impl Watcher {
             );
             if is_service {
                 exits.watch(&look.report, most_watched);
+                self.log_new_problems(&look.report);
             }
             scanned_at = Instant::now();
             next_tick = scanned_at + TICK;
@@ -211,6 +214,27 @@ impl Watcher {
                 let _ = asking.answer.send(look.clone());
             }
         }
+    }
+
+    fn log_new_problems(&mut self, report: &Report) {
+        if report.maintenance || report.problems == self.logged_problems {
+            return;
+        }
+        for problem in report
+            .problems
+            .iter()
+            .filter(|it| !self.logged_problems.contains(it))
+        {
+            tracing::warn!("the view is partial: {problem}");
+        }
+        for problem in self
+            .logged_problems
+            .iter()
+            .filter(|it| !report.problems.contains(it))
+        {
+            tracing::info!("no longer so: {problem}");
+        }
+        self.logged_problems.clone_from(&report.problems);
     }
 
     async fn step(&mut self, depth: Depth, tells_all: bool) -> Look {

@@ -100,8 +100,7 @@ pub async fn run(
 fn narrowed_summary(entry: &AuditEntry, query: &Query) -> Option<Cell> {
     let describe = |group: &Group| {
         let job = group
-            .job
-            .as_ref()
+            .job_label()
             .map_or(String::new(), |job| format!(" {job}"));
         let (pids, size) = (text::pids(group.pids()), size_or_unknown(group.size()));
         format!(

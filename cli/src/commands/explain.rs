@@ -201,8 +201,7 @@ fn describe(reader: &Reader, node: &Node, group: &Group) {
         .reason
         .map_or(String::new(), |reason| format!(" ({reason})"));
     let job = group
-        .job
-        .as_ref()
+        .job_label()
         .map_or(String::new(), |job| format!(", job {job}"));
     let age = show::since(group.started_at, node.last_seen.unwrap_or(node.report.at));
     say!(

@@ -173,7 +173,7 @@ fn row(holding: &Holding) -> Row {
         Cell::of(&holding.node),
         Cell::of(holding.gpu),
         Cell::of(&holding.owner),
-        Cell::many(&holding.job, "", 24),
+        Cell::job(holding.job.as_ref(), holding.job_label()),
         Cell::Time(Some(holding.started_at)),
         Cell::Time(holding.ended_at),
         Cell::Bytes(holding.peak_bytes),

@@ -97,8 +97,7 @@ fn describe(group: &Group, outcome: Option<&Outcome>) {
         .map(|it| format!(", {} on GPU {}", size_or_unknown(it.bytes), it.gpu))
         .collect();
     let job = group
-        .job
-        .as_ref()
+        .job_label()
         .map_or(String::new(), |job| format!(", job {job}"));
     let standing = show::standing(group);
     say_wrapped(&format!(

@@ -218,7 +218,7 @@ impl Part<'_> {
             } else {
                 group.owner.clone()
             }),
-            Cell::many(&group.job, "", 24),
+            Cell::job(group.job.as_ref(), group.job_label()),
             Cell::many(group.pids(), " ", 20),
             Cell::Long(group.command.clone(), 48),
         ]

@@ -286,8 +286,13 @@ fn print<const N: usize>(
         "gib-hours",
     ]);
     let line = |names: &[String], row: &Row| {
-        let names =
-            (0..keys.len()).map(|key| Cell::Long(names.get(key).cloned().unwrap_or_default(), 44));
+        let names = keys.iter().enumerate().map(|(at, key)| {
+            let id = names.get(at).cloned().unwrap_or_default();
+            match row.usage.job_label.clone().filter(|_| *key == Key::Job) {
+                Some(name) => Cell::Named { id, name },
+                None => Cell::Long(id, 44),
+            }
+        });
         let mut cells = names.chain(cells(row));
         std::array::from_fn(|_| cells.next().unwrap_or(Cell::of("")))
     };

@@ -25,6 +25,11 @@ pub enum Cell {
     Text(String),
     /// A table cuts it to this many characters.
     Long(String, usize),
+    /// A table has the name, and CSV the id.
+    Named {
+        id: String,
+        name: String,
+    },
     Bytes(Option<u64>),
     Time(Option<Timestamp>),
     Hours(f64),
@@ -56,10 +61,19 @@ impl Cell {
         )
     }
 
+    pub fn job(id: Option<impl ToString>, label: Option<String>) -> Self {
+        let id = id.map(|id| id.to_string()).unwrap_or_default();
+        match label.filter(|name| *name != id) {
+            Some(name) => Self::Named { id, name },
+            None => Self::Long(id, 24),
+        }
+    }
+
     fn for_people(self) -> String {
         let text = match self {
             Self::Text(text) => text,
             Self::Long(text, most) => shortened(&text, most),
+            Self::Named { name, .. } => shortened(&name, 60),
             Self::Bytes(bytes) => size_or_unknown(bytes),
             Self::Time(at) => at.map(super::time).unwrap_or_default(),
             Self::Hours(hours) if hours > 0.0 && hours < 0.005 => "<0.01".to_owned(),
@@ -82,7 +96,7 @@ impl Cell {
             {
                 format!("'{text}")
             }
-            Self::Text(text) | Self::Long(text, _) => text,
+            Self::Text(text) | Self::Long(text, _) | Self::Named { id: text, .. } => text,
             Self::Bytes(bytes) => bytes.map(|bytes| bytes.to_string()).unwrap_or_default(),
             Self::Time(at) => at.map(|at| format!("{at:.3}")).unwrap_or_default(),
             Self::Hours(hours) => format!("{hours:.6}"),

@@ -92,7 +92,7 @@ fn print_node(plan: &NodePlan) {
     let is_narrow = lines
         .iter()
         .any(|line| 2 + console::measure_text_width(line) > columns);
-    for ((line, row), (_, group, why)) in lines.iter().zip(&rows).zip(&entries) {
+    for ((line, row), (verb, group, why)) in lines.iter().zip(&rows).zip(&entries) {
         if is_narrow {
             // What is done to whom comes first, and the command and the pids get lines of their own.
             say_wrapped(&format!("  {}", row[..4].join("  ")));
@@ -103,6 +103,9 @@ fn print_node(plan: &NodePlan) {
         }
         why.iter()
             .for_each(|why| say_wrapped(&format!("         {why}")));
+        if let Some(place) = container(verb, group) {
+            say_wrapped(&format!("         {place}"));
+        }
     }
     if !entries.is_empty() {
         say!("");
@@ -126,6 +129,19 @@ fn print_node(plan: &NodePlan) {
         });
         say!("");
     }
+}
+
+/// Which pod or container a group is in, and whether a kill is the end of that.
+fn container(verb: &str, group: &Group) -> Option<String> {
+    let job = group
+        .job
+        .as_ref()
+        .filter(|job| job.has_runtime())?
+        .label(&group.job_names);
+    Some(match group.container_init.filter(|_| verb == "kill") {
+        Some(pid) => format!("in {job}, whose main process is pid {pid}: this ends the container"),
+        None => format!("in {job}"),
+    })
 }
 
 /// Completes "nothing to …".

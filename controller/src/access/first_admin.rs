@@ -15,12 +15,14 @@ use std::path::Path;
 const NAME: &str = "admin";
 pub const FILE: &str = "admin.toml";
 
-/// Makes the file if it is missing, and keeps its certificate from running out.
+/// Makes the file if it is missing, and keeps its certificate from running out. With `is_shared`, every
+/// controller's file has the same key, until that is revoked.
 pub async fn ensure(
     pool: &Pool,
     signer: &Signer,
     addresses: &[String],
     folder: &Path,
+    is_shared: bool,
 ) -> Result<()> {
     let file = folder.join(FILE);
     if file.exists() {
@@ -28,7 +30,10 @@ pub async fn ensure(
         return Ok(());
     }
     let mut db = pool.begin().await?;
-    let credentials = add(&mut db, signer, addresses.to_vec(), folder).await?;
+    let credentials = match is_shared {
+        true => shared(&mut db, signer, addresses.to_vec()).await?,
+        false => add(&mut db, signer, addresses.to_vec(), folder).await?,
+    };
     db.commit().await?;
     tracing::info!("writing {}", file.display());
     credentials.save(&file)
@@ -57,13 +62,42 @@ pub async fn renew(pool: &Pool, signer: &Signer, addresses: Option<&[String]>, f
     }
 }
 
+async fn shared(
+    db: &mut Connection,
+    signer: &Signer,
+    addresses: Vec<String>,
+) -> Result<Credentials> {
+    if let Some(key) = identities::shared_admin_key(db).await? {
+        let request = credentials::signing_request(&key)?;
+        let key_digest = signer.issue(&request, NAME)?.key_digest;
+        if let Some(identity) = identities::find(&mut *db, &key_digest).await? {
+            let issued = signer.issue(&request, &identity.name)?;
+            certificates::record(&mut *db, &key_digest, issued.validity).await?;
+            certificates::has_moved(&mut *db, &key_digest, signer.ca.generation).await?;
+            return Ok(credentials_from(issued, addresses, key));
+        }
+    }
+    let credentials = add_at(db, signer, addresses, format!("every controller's {FILE}")).await?;
+    identities::set_shared_admin_key(db, &credentials.key).await?;
+    Ok(credentials)
+}
+
 pub async fn add(
     db: &mut Connection,
     signer: &Signer,
     addresses: Vec<String>,
     folder: &Path,
 ) -> Result<Credentials> {
-    let (name, key, place) = (free_name(db).await?, credentials::new_key()?, place(folder));
+    add_at(db, signer, addresses, place(folder)).await
+}
+
+async fn add_at(
+    db: &mut Connection,
+    signer: &Signer,
+    addresses: Vec<String>,
+    place: String,
+) -> Result<Credentials> {
+    let (name, key) = (free_name(db).await?, credentials::new_key()?);
     let issued = signer.issue(&credentials::signing_request(&key)?, &name)?;
     let new = NewKey {
         digest: &issued.key_digest,

@@ -5,7 +5,8 @@ use crate::access::first_admin;
 use crate::access::{limits::Limiter, site_ca::SiteCa};
 use crate::config::Config;
 use crate::fleet::Fleet;
-use crate::fleet::{chores, repeat::repeat};
+use crate::fleet::{chores, node_conditions, repeat::repeat};
+use crate::kubernetes::Cluster;
 use crate::store;
 use crate::store::postgres::Private;
 use crate::web;
@@ -45,6 +46,12 @@ pub struct Serve {
     /// Where the web page and the metrics are served, in plain HTTP [default: 127.0.0.1:7448]
     #[arg(long, env = "JANITOR_WEB", value_name = "ADDR")]
     pub web: Option<String>,
+    /// Where browsers reach that page, unless the config has `web_url` [default: from --web]
+    #[arg(long, env = "JANITOR_WEB_URL", value_name = "URL")]
+    pub web_url: Option<reqwest::Url>,
+    /// Keep admin.toml's key in the database, so that controllers whose folders do not last are one admin
+    #[arg(long, env = "JANITOR_SHARED_ADMIN", value_parser = clap::builder::BoolishValueParser::new())]
+    pub shared_admin: bool,
     /// Settings in TOML [default: /etc/gpu-janitor/controller.toml, if it exists]
     #[arg(long, env = "JANITOR_CONTROLLER_CONFIG", value_name = "FILE")]
     pub config: Option<PathBuf>,
@@ -58,10 +65,16 @@ pub struct Serve {
     pub database_url: Option<String>,
     #[command(flatten)]
     pub site_ca: SiteCa,
+    #[command(flatten)]
+    pub cluster: Cluster,
 }
 
 pub async fn run(arguments: Serve) -> Result<()> {
-    let config = Config::load(arguments.config.as_deref())?;
+    let config = Config {
+        cluster: arguments.cluster.clone(),
+        ..Config::load(arguments.config.as_deref())?
+    };
+    config.cluster.check()?;
     let folder = &arguments.data_dir;
     let _lock = store::postgres::lock_data_folder(folder)?
         .with_context(|| format!("another controller is running on {}", folder.display()))?;
@@ -87,9 +100,13 @@ pub async fn run(arguments: Serve) -> Result<()> {
         authority: Authority::load(&pool, &arguments.site_ca, config.certificate_lifetime).await?,
         addresses: addresses(&arguments, local),
         is_advertised: !arguments.advertise.is_empty(),
-        web_url: config.web_url.as_ref().map_or(own_web_url, |url| {
-            url.as_str().trim_end_matches('/').to_owned()
-        }),
+        web_url: config
+            .web_url
+            .as_ref()
+            .or(arguments.web_url.as_ref())
+            .map_or(own_web_url, |url| {
+                url.as_str().trim_end_matches('/').to_owned()
+            }),
         limiter: Limiter::new(config.limits, service::take_all_descriptors()),
         links: Default::default(),
         counts: Default::default(),
@@ -99,7 +116,14 @@ pub async fn run(arguments: Serve) -> Result<()> {
         reports,
     });
     let signer = fleet.authority.signer();
-    first_admin::ensure(&fleet.pool, &signer, &fleet.addresses, folder).await?;
+    first_admin::ensure(
+        &fleet.pool,
+        &signer,
+        &fleet.addresses,
+        folder,
+        arguments.shared_admin,
+    )
+    .await?;
     tracing::info!(
         "the web page and metrics are on {}",
         web_listener.local_addr()?
@@ -110,6 +134,7 @@ pub async fn run(arguments: Serve) -> Result<()> {
         ended = web::serve(fleet.clone(), web_listener) => return ended,
         () = chores::run(&fleet, notify::receivers) => {}
         () = notify::deliver(&fleet.pool, &fleet.config, &fleet.counts) => {}
+        () = node_conditions::run(&fleet) => {}
         () = follow_authority(&fleet, folder, signer.trust()) => {}
         never = service::report_to_systemd(|| true) => never,
         () = stop => {}

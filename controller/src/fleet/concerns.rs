@@ -3,7 +3,7 @@
 use super::Fleet;
 use super::health::Loop;
 use crate::store::alarms::{self, OVER_QUOTA};
-use crate::store::{nodes, outages, policies, receipts};
+use crate::store::{certificates, nodes, outages, policies, receipts};
 use anyhow::Result;
 use janitor_domain::record::concern::{self, Concern, Kind};
 use janitor_domain::report::Verdict;
@@ -19,6 +19,7 @@ pub async fn gather(fleet: &Fleet) -> Result<Vec<Concern>> {
     .await?;
     all.extend(of_policy(fleet).await?);
     all.extend(of_notices(fleet).await?);
+    all.extend(of_certificates(fleet).await?);
     all.extend(of_this_controller(fleet));
     all.sort_by_key(Concern::rank);
     Ok(all)
@@ -66,6 +67,43 @@ async fn of_notices(fleet: &Fleet) -> Result<Vec<Concern>> {
         .into_iter()
         .map(concern)
         .collect())
+}
+
+async fn of_certificates(fleet: &Fleet) -> Result<Vec<Concern>> {
+    let (pool, mut all) = (&fleet.reports, Vec::new());
+    let ending = certificates::near_their_end(pool, fleet.config.certificate_lifetime).await?;
+    let (of_ca, of_keys): (Vec<_>, Vec<_>) = ending.iter().partition(|it| it.role.is_none());
+    for ca in of_ca {
+        let what = format!("the CA's certificate ends at {:.0}", ca.expires_at);
+        all.push((what, "janitorctl ca rotate"));
+    }
+    if let Some(first) = of_keys.first() {
+        let what = format!(
+            "{} near or past the end, first {}'s at {:.0}: a key is renewed when it is used",
+            text::count(of_keys.len(), "certificate"),
+            first.name,
+            first.expires_at
+        );
+        all.push((what, "janitorctl ca status"));
+    }
+    if let Some(rotation) = certificates::unfinished_rotation(pool).await? {
+        let since = format!("the CA was rotated at {:.0}", rotation.since);
+        all.push(match rotation.left as usize {
+            0 => (
+                format!("{since}, and nobody needs the old one"),
+                "janitorctl ca retire",
+            ),
+            left => (
+                format!(
+                    "{since}, and the old one still has {}",
+                    text::count(left, "key")
+                ),
+                "janitorctl ca status",
+            ),
+        });
+    }
+    let concern = |(what, command)| Concern::new(Kind::Certificate, what, command).for_admins();
+    Ok(all.into_iter().map(concern).collect())
 }
 
 fn of_this_controller(fleet: &Fleet) -> impl Iterator<Item = Concern> {

@@ -6,6 +6,7 @@ pub mod counts;
 pub mod enforce;
 pub mod health;
 pub mod links;
+pub mod node_conditions;
 pub mod outages;
 pub mod quotas;
 pub mod repeat;

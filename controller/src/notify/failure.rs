@@ -3,7 +3,7 @@ use std::time::Duration;
 /// Why a notice was not delivered, which decides when it is tried again.
 pub enum Failure {
     /// Never. This has the server's answer.
-    NoSuchMailbox(String),
+    NoSuchRecipient(String),
     /// The receiver wants nothing at all for this long.
     RetryAfter(Duration),
     /// After a pause that grows with each attempt.
@@ -19,7 +19,7 @@ impl<E: Into<anyhow::Error>> From<E> for Failure {
 impl std::fmt::Display for Failure {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
         match self {
-            Self::NoSuchMailbox(answer) => write!(out, "{answer}"),
+            Self::NoSuchRecipient(answer) => write!(out, "{answer}"),
             Self::RetryAfter(wait) => write!(out, "it asks for a pause of {} s", wait.as_secs()),
             Self::Other(error) => write!(out, "{}", error.root_cause()),
         }

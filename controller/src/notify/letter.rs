@@ -1,7 +1,7 @@
 //! A notice as it goes out at this moment. One that has waited in the queue must not pass for news.
 
 use crate::config::Config;
-use crate::store::notices::{Delivery, MAIL};
+use crate::store::notices::Delivery;
 use janitor_domain::policy::warning::Channel;
 use janitor_domain::record::notice::{Kind, Notice};
 use janitor_domain::text::units::Span;
@@ -38,15 +38,11 @@ impl Letter {
         if delivery.job_has_gone && (is_overdue || has_waited) {
             return None;
         }
-        let channel = if channel == MAIL {
-            Channel::Mail
-        } else {
-            Channel::Webhook
-        };
+        let is_this = |it: &Channel| channel.starts_with(it.word());
         let awaited = delivery
             .warning
             .as_ref()
-            .filter(|it| it.waits_for.contains(&channel));
+            .filter(|it| it.waits_for.iter().any(is_this));
         if let Some(warning) = awaited.filter(|_| !delivery.period_has_begun) {
             // The rule has waited for this very letter, so the owner has the whole period from now.
             let when = now

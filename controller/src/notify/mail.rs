@@ -61,7 +61,7 @@ pub async fn send(settings: &Mail, recipient: &str, letter: &Letter) -> Result<(
     };
     let answer = error.source().map(ToString::to_string).unwrap_or_default();
     if error.is_permanent() && says_no_such_mailbox(&answer) {
-        return Err(Failure::NoSuchMailbox(answer));
+        return Err(Failure::NoSuchRecipient(answer));
     }
     Err(error.into())
 }

@@ -4,12 +4,13 @@
 mod failure;
 mod letter;
 mod mail;
+mod pod_event;
 mod webhook;
 
 use crate::config::Config;
 use crate::fleet::counts::Counts;
 use crate::fleet::repeat::repeat;
-use crate::store::notices::{Delivery, MAIL, TERMINAL};
+use crate::store::notices::{Delivery, MAIL, POD_EVENT, TERMINAL};
 use crate::store::{Pool, notices};
 use anyhow::{Result, anyhow, bail};
 use failure::Failure;
@@ -30,12 +31,21 @@ pub fn receivers(config: &Config, notice: &Notice) -> Vec<(String, String)> {
         .mail
         .iter()
         .flat_map(|settings| mail::addresses(settings, notice));
-    let is_for_terminals =
-        config.terminals && notice.owner.is_some() && notice.kind != Kind::Parking;
+    let is_for_terminals = config.terminals
+        && notice.owner.is_some()
+        && notice.pod.is_none()
+        && notice.kind != Kind::Parking;
+    let pod = notice.pod.as_ref().filter(|_| config.cluster.pod_events);
     let node = notice.node.clone().filter(|_| is_for_terminals);
     let all = webhooks
         .map(|hook| (hook.channel(), String::new()))
         .chain(addresses.map(|address| (MAIL.to_owned(), address)))
+        .chain(pod.map(|pod| {
+            (
+                POD_EVENT.to_owned(),
+                format!("{}/{}", pod.namespace, pod.name),
+            )
+        }))
         .chain(node.map(|node| (TERMINAL.to_owned(), node)));
     BTreeSet::from_iter(all).into_iter().collect()
 }
@@ -43,11 +53,13 @@ pub fn receivers(config: &Config, notice: &Notice) -> Vec<(String, String)> {
 /// Never returns.
 pub async fn deliver(pool: &Pool, config: &Config, counts: &Counts) {
     let webhooks = config.webhook.iter().map(|hook| hook.channel());
-    let channels =
-        BTreeSet::from_iter(webhooks.chain(config.mail.as_ref().map(|_| MAIL.to_owned())));
+    let mail = config.mail.as_ref().map(|_| MAIL.to_owned());
+    let pod_events = config.cluster.pod_events.then(|| POD_EVENT.to_owned());
+    let channels = BTreeSet::from_iter(webhooks.chain(mail).chain(pod_events));
     let loops = channels.iter().map(|channel| async move {
         let task = match channel.as_str() {
             MAIL => "deliver to the mail server".to_owned(),
+            POD_EVENT => "write Events on pods".to_owned(),
             webhook => format!("deliver to {}", config.channel_name(webhook)),
         };
         repeat(PAUSE, &task, || drain(pool, config, counts, channel)).await;
@@ -106,6 +118,7 @@ async fn send(
     let hook = config.webhook.iter().find(|hook| hook.channel() == channel);
     let sending = async {
         match (hook, &config.mail) {
+            _ if channel == POD_EVENT => pod_event::send(&config.cluster, letter).await,
             (Some(hook), _) => webhook::send(hook, letter).await,
             (None, Some(settings)) => mail::send(settings, recipient, letter).await,
             (None, None) => Err(anyhow!("the config has no such receiver").into()),
@@ -139,8 +152,8 @@ async fn drain(pool: &Pool, config: &Config, counts: &Counts, channel: &str) -> 
             notices::close(pool, *id, recipient, fate, "").await?;
             continue;
         };
-        if let Failure::NoSuchMailbox(answer) = &failure {
-            notices::give_up(pool, &delivery, answer).await?;
+        if let Failure::NoSuchRecipient(answer) = &failure {
+            notices::give_up(pool, channel, &delivery, answer).await?;
             counts.gave_up_notices(1);
             continue;
         }

@@ -69,7 +69,7 @@ fn is_open_despite(limits: &Limits, call: &str) -> bool {
         "Access/ListTokens" | "Access/ListUsers" | "Ca/Show" => true,
         // Their handlers check the limits against the person or the nodes that are named.
         "Access/AddUser" | "Access/RevokeUser" | "Access/LimitUser" | "Access/Grant" => true,
-        "Access/RemoveNodes" => !limits.only_orphans,
+        "Access/RemoveNodes" | "Policy/Pause" => !limits.only_orphans,
         // A retirement can revoke anybody.
         "Ca/Rotate" | "Ca/Retire" => limits.is_none(),
         _ => !limits.only_orphans && limits.covers_every_node(),
@@ -82,6 +82,8 @@ fn in_words(call: &str) -> &'static str {
         ("Agent" | "Relay", _) => "speaking for a node",
         ("Control", "MakePlan" | "Approve") => "acting on a node",
         ("Control", _) => "looking at the fleet",
+        ("Oversight", "TestNotice") => "sending a test notice",
+        ("Oversight", _) => "looking at the fleet",
         ("History", _) => "reading the record",
         ("Policy", "Apply") => "changing the policy",
         ("Policy", "Pause") => "pausing or resuming policy",

@@ -187,7 +187,7 @@ impl v1::policy_server::Policy for Api {
     }
 
     async fn pause(&self, request: Request<v1::PauseRequest>) -> Answer<v1::Switches> {
-        let by = Caller::of(&request)?.name;
+        let caller = Caller::of(&request)?;
         let v1::PauseRequest {
             nodes,
             paused,
@@ -195,7 +195,12 @@ impl v1::policy_server::Policy for Api {
         } = request.into_inner();
         let (nodes, reason) = (Vec::from_wire(nodes)?, String::from_wire(reason)?);
         self.check_nodes(&nodes).await?;
-        let mut db = self.between_rounds().await?;
+        if nodes.is_empty() && !caller.limits.covers_every_node() {
+            let what = "pausing or resuming policy for the whole fleet";
+            return Err(caller.refuse_for_limits(self, what).await);
+        }
+        caller.may_act_on(self, &nodes).await?;
+        let (by, mut db) = (caller.name, self.between_rounds().await?);
         policies::pause(&mut db, &nodes, paused)
             .await
             .map_err(trouble)?;

@@ -2,8 +2,9 @@
 
 use super::{Pool, names, policies, usage};
 use anyhow::Result;
+use janitor_domain::observe::job::Job;
 use janitor_domain::record::breakdown::{Breakdown, Capacity, Summary};
-use janitor_domain::record::usage::{Interval, Usage};
+use janitor_domain::record::usage::{Interval, Key, Usage};
 use janitor_domain::text::units::Span;
 use std::collections::{BTreeSet, HashMap};
 
@@ -44,10 +45,42 @@ pub async fn report(
         )
     };
     let capacities = nodes.into_iter().map(capacity).collect();
-    Ok((
-        asked.summarise(accounts, &capacities, &teams, &users),
-        fleet.observed_share(),
-    ))
+    let mut summary = asked.summarise(accounts, &capacities, &teams, &users);
+    if let Some(at) = asked.keys.iter().position(|key| *key == Key::Job) {
+        label_jobs(pool, &mut summary.rows, at).await?;
+    }
+    Ok((summary, fleet.observed_share()))
+}
+
+/// Names the pods and containers. The job is the name `at` in each row.
+async fn label_jobs(pool: &Pool, rows: &mut [Usage], at: usize) -> Result<()> {
+    let job_of = |row: &Usage| {
+        let (kind, id) = row.names.get(at)?.split_once(':')?;
+        let job = Job {
+            kind: kind.parse().ok()?,
+            id: id.to_owned(),
+        };
+        Some(job).filter(Job::has_runtime)
+    };
+    let ids = Vec::from_iter(rows.iter().filter_map(job_of).map(|job| job.id));
+    // A container's id may be cut short. No character of an id sorts after the `~`.
+    let select = sqlx::query!(
+        r#"SELECT asked AS "id!", job_names FROM unnest($1::text[]) asked, LATERAL (
+            SELECT job_names FROM holdings
+            WHERE job IS NOT NULL AND job->>'id' ~>=~ asked AND job->>'id' ~<~ (asked || '~') AND job_names <> '{}' LIMIT 1
+        ) named"#,
+        &ids
+    );
+    let found = select.fetch_all(pool).await?.into_iter();
+    let names: HashMap<_, _> = found.map(|row| (row.id, row.job_names)).collect();
+    for row in rows {
+        row.job_label = job_of(row).and_then(|job| {
+            // All of a pod's containers are in one row, so this is the last name but one.
+            let names = names.get(&job.id)?;
+            Some(job.label(&names[names.len().saturating_sub(2)..]))
+        });
+    }
+    Ok(())
 }
 
 /// As each node last reported. One that has been removed, or sees none, has those on which something was held.

@@ -91,13 +91,17 @@ pub async fn unfinished_rotation(pool: &Pool) -> Result<Option<Rotation>> {
 }
 
 /// The key's holder has saved this CA, and a certificate from it.
-pub async fn has_moved(pool: &Pool, key_digest: &[u8], ca_generation: i32) -> Result<()> {
+pub async fn has_moved(
+    db: impl PgExecutor<'_>,
+    key_digest: &[u8],
+    ca_generation: i32,
+) -> Result<()> {
     let update = sqlx::query!(
         "UPDATE identities SET ca_generation = $2 WHERE key_digest = $1 AND ca_generation < $2",
         key_digest,
         ca_generation
     );
-    update.execute(pool).await?;
+    update.execute(db).await?;
     Ok(())
 }
 

@@ -118,3 +118,22 @@ pub async fn set_may_park(db: &mut Connection, name: &str, may_park: bool) -> Re
     );
     Ok(update.execute(db).await?.rows_affected() > 0)
 }
+
+/// The key that controllers share, revoked or not. No other controller reads it until the transaction ends.
+pub async fn shared_admin_key(db: &mut Connection) -> Result<Option<String>> {
+    sqlx::query!("SELECT pg_advisory_xact_lock(hashtext('janitor shared admin'))")
+        .execute(&mut *db)
+        .await?;
+    Ok(sqlx::query_scalar!("SELECT key FROM shared_admin")
+        .fetch_optional(db)
+        .await?)
+}
+
+pub async fn set_shared_admin_key(db: &mut Connection, key: &str) -> Result<()> {
+    let upsert = sqlx::query!(
+        "INSERT INTO shared_admin (key) VALUES ($1) ON CONFLICT (only_row) DO UPDATE SET key = excluded.key",
+        key
+    );
+    upsert.execute(db).await?;
+    Ok(())
+}

@@ -15,6 +15,7 @@ use std::time::Duration;
 pub const TERMINAL: &str = "terminal";
 
 pub const MAIL: &str = "mail";
+pub const POD_EVENT: &str = "pod event";
 
 pub struct Delivery {
     pub id: i64,
@@ -173,17 +174,20 @@ pub async fn pause_channel(pool: &Pool, channel: &str, wait: Duration) -> Result
     Ok(())
 }
 
-/// Drops a mail whose mailbox does not exist, and says so in the audit log.
-pub async fn give_up(pool: &Pool, delivery: &Delivery, answer: &str) -> Result<()> {
+/// Drops a notice whose mailbox or namespace does not exist, and says so in the audit log.
+pub async fn give_up(pool: &Pool, channel: &str, delivery: &Delivery, answer: &str) -> Result<()> {
     let Delivery {
         id,
         recipient,
         body,
         ..
     } = delivery;
-    let summary = format!("mail to {recipient} was refused for good: {}", body.what);
+    let summary = format!(
+        "{channel} to {recipient} was refused for good: {}",
+        body.what
+    );
     let reason = storable(answer);
-    tracing::warn!("mail to {recipient} was refused for good: {reason}");
+    tracing::warn!("{channel} to {recipient} was refused for good: {reason}");
     let mut db = pool.begin().await?;
     close(&mut *db, *id, recipient, Fate::Failed, &reason).await?;
     audit::AuditRow {

@@ -100,7 +100,7 @@ impl Log {
 /// "orphan · 4.0 GiB · slurm:7 · pid 12".
 pub fn job_in_brief(group: &Group) -> String {
     let parts = [group.verdict.to_string(), size_or_unknown(group.size())].into_iter();
-    let parts = parts.chain(group.job.as_ref().map(ToString::to_string));
+    let parts = parts.chain(group.job_label());
     parts
         .chain([text::pids(group.pids())])
         .collect::<Vec<_>>()

@@ -37,7 +37,7 @@ impl Card {
             .memory
             .iter()
             .map(|share| format!("GPU {}", share.gpu));
-        let job = group.job.as_ref().map(ToString::to_string);
+        let job = group.job_label();
         let keep = group.keep.as_ref().map(|keep| {
             let reason = if keep.reason.is_empty() {
                 "no reason was given"

@@ -210,7 +210,7 @@ fn holding_row(holding: &Holding, gaps: &[NodeGap]) -> Row {
             .last()
             .map_or("unknown", |last| last.verdict.word()),
         verdicts: holding.verdicts(),
-        job: or_empty(holding.job.as_ref()),
+        job: or_empty(holding.job_label()),
         command: janitor_domain::text::line(&holding.command, 200),
         remark: or_empty(holding.how_it_ended()),
         order: holding.order,

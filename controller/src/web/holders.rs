@@ -65,7 +65,7 @@ impl Holders {
         let policy = policies::in_force(pool).await?;
         let names = |key, group: &Group| match key {
             Key::Team => Vec::from_iter(policy.teams.of(&group.owner, &group.unix_groups)),
-            Key::Job => group.job.iter().map(ToString::to_string).collect(),
+            Key::Job => group.job_label().into_iter().collect(),
             _ => vec![group.owner.clone()],
         };
         let add = |node: Node| {

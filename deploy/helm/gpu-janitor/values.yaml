@@ -18,6 +18,11 @@ controller:
   configSecret: ""
   # More HOST:PORT addresses for tokens, for people and nodes outside the cluster.
   advertise: []
+  # Writes an Event on a pod for each warning and action. It needs the right to create Events anywhere.
+  events: true
+  # Sets GPUMemoryHeld on each node. It needs the right to patch the nodes' status.
+  nodeConditions: true
+  podAnnotations: {}
   # The Service has only the gRPC port, which is mutual TLS.
   service:
     type: ClusterIP
@@ -44,7 +49,8 @@ agent:
   metrics: ""
   # The text of agent.toml.
   config: ""
-  # Mounts the node's /etc/passwd, to give owners their names. Turn it off on nodes that have none.
+  podAnnotations: {}
+  # Mounts the node's /etc/passwd and /etc/group, for the names of users and teams. Turn it off on nodes that have none.
   hostPasswd: true
   # Set it to "" if the NVIDIA runtime is the nodes' default.
   runtimeClassName: nvidia

@@ -1,5 +1,6 @@
 //! Puts a judged group into the report's form, and says what the snapshot could not show.
 
+use super::containers;
 use super::grouping::DraftGroup;
 use super::lineage::Timers;
 use super::node_view::NodeView;
@@ -36,8 +37,12 @@ pub fn group(
         verdict_ms: timers.verdict_ms,
         started_at: node.started_at(eldest),
         has_parent: draft.roots().any(|root| node.has_parent(root)),
+        container_init: draft
+            .members
+            .iter()
+            .find(|member| containers::is_init(node, member))
+            .map(|member| member.pid),
         command: eldest.command(),
-
         processes: draft
             .members
             .iter()

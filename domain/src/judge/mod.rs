@@ -2,7 +2,7 @@
 //!
 //! The steps, in order:
 //!
-//! 1. `node_view`: who is whose parent (`tree`, `parentage`), whom the driver charges (`allocators`),
+//! 1. `node_view`: who is whose parent (`tree`, `parentage`, `containers`), whom the driver charges (`allocators`),
 //!    and which programs are the system's (`system`).
 //! 2. `grouping`: which processes are one job.
 //! 3. `heirs`: which groups pin a dead allocator's memory.
@@ -15,6 +15,7 @@ mod activity;
 pub mod agent_state;
 mod allocators;
 mod books;
+mod containers;
 mod describe;
 mod grouping;
 mod heirs;

@@ -6,7 +6,7 @@ use super::lineage::{LONGEST_STEP_MS, Lineage, Parentage};
 use super::marks::Mark;
 use super::site::Site;
 use super::tree::{Tree, is_shell};
-use super::{parentage, system};
+use super::{containers, parentage, system};
 use crate::observe::program::JOB_KEEPER;
 use crate::observe::{Pid, Process, ProcessId, Snapshot};
 use std::collections::BTreeMap;
@@ -87,6 +87,7 @@ impl<'a> NodeView<'a> {
         let adopter = |parent| self.tree.adopts(parent, process, self.mark(process));
         !process.namespace_init
             && (self.parentage(process).adopted || self.tree.parent(process).is_some_and(adopter))
+            && !containers::is_started_by_runtime(self, process)
     }
 
     /// Whether a living process has started it, or the script that it runs in.
@@ -116,6 +117,7 @@ impl<'a> NodeView<'a> {
             let parentage = self.parentage(inner);
             let is_own_job = parentage.by_hand
                 || inner.namespace_init
+                || containers::is_started_by_runtime(self, inner)
                 || self.mark(inner).is_some_and(|mark| mark.separate_jobs);
             let is_last = is_own_job || parentage.replaced || self.is_parentless(inner);
             self.tree

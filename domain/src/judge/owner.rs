@@ -6,7 +6,7 @@
 
 use super::grouping::DraftGroup;
 use super::node_view::NodeView;
-use super::slurm;
+use super::{containers, slurm};
 use crate::observe::job::{Job, JobKind, SlurmClaim};
 use crate::observe::{FIRST_PERSONAL_UID, Process};
 use crate::report::Group;
@@ -22,7 +22,8 @@ pub fn attribute(node: &NodeView, draft: &DraftGroup, group: &mut Group) {
     let unix_groups = node.snapshot.unix_groups.get(&group.owner);
     group.unix_groups_known = unix_groups.is_some();
     group.unix_groups = unix_groups.cloned().unwrap_or_default();
-    group.unfit_claim = unfit_claim(node, eldest);
+    // A uid in a pod says nothing of who started it.
+    group.unfit_claim = unfit_claim(node, eldest).filter(|_| group.pod.is_none());
 
     let mut uids = draft
         .members
@@ -39,6 +40,9 @@ pub fn attribute(node: &NodeView, draft: &DraftGroup, group: &mut Group) {
 fn name_job(node: &NodeView, process: &Process, group: &mut Group) {
     let believes = node.site.believe_claims;
     group.job = Job::of_cgroup(&process.cgroup);
+    if let Some(container) = containers::of(node, process) {
+        (group.job_names, group.pod) = (container.job_names(), container.pod.clone());
+    }
     let is_in_container = group
         .job
         .as_ref()
@@ -76,6 +80,15 @@ fn owner(node: &NodeView, process: &Process, job: Option<&Job>) -> String {
             hub_user(process)
                 .filter(|_| node.site.believe_claims)
                 .map(str::to_owned)
+        })
+        .or_else(|| {
+            Some(
+                containers::of(node, process)?
+                    .pod
+                    .as_ref()?
+                    .namespace
+                    .clone(),
+            )
         })
         .unwrap_or_else(|| account(node, process))
 }

@@ -22,6 +22,11 @@ const SYSTEM_PROGRAMS: &[&str] = &[
     "dcgm-exporter",
     "nvidia-device-plugin",
     "gpu-feature-discovery",
+    "gpu-kubelet-plugin",
+    "mps-control-daemon",
+    "nvidia-mig-manager",
+    "nvidia-mig-parted",
+    "nvidia-validator",
     "gpud",
     "slurmd",
     "slurmstepd",
@@ -44,8 +49,9 @@ const SYSTEM_FOLDERS: &[&str] = &[
     "/usr/local/bin",
     "/usr/local/sbin",
     "/usr/local/nvidia/bin",
-    "/run/nvidia/driver/usr/bin",
 ];
+/// The GPU Operator's driver container has those folders too, and shows them to the host here.
+pub const DRIVER_ROOT: &str = "/run/nvidia/driver";
 
 #[derive(Debug, Clone)]
 pub struct Site {
@@ -99,10 +105,9 @@ impl Site {
 
     pub(super) fn listing(&self, executable: &Executable) -> Option<Listing> {
         let name = file_name(&executable.path);
-        let in_system_folder = executable
-            .path
-            .rsplit_once('/')
-            .is_some_and(|(folder, _)| SYSTEM_FOLDERS.contains(&folder));
+        let in_system_folder = executable.path.rsplit_once('/').is_some_and(|(folder, _)| {
+            SYSTEM_FOLDERS.contains(&folder.strip_prefix(DRIVER_ROOT).unwrap_or(folder))
+        });
         let fits =
             |entry: &&String| **entry == executable.path || *entry == name && in_system_folder;
         let entries = self

@@ -104,6 +104,36 @@ impl Job {
     pub fn is_container(&self) -> bool {
         matches!(self.kind, JobKind::Docker | JobKind::Podman)
     }
+
+    /// A pod or a container, whose runtime knows its name.
+    pub fn has_runtime(&self) -> bool {
+        self.is_container() || self.kind == JobKind::Pod
+    }
+
+    /// For people: by the first of a pod's or container's other names, if it has any.
+    pub fn label(&self, names: &[String]) -> String {
+        match names.first().filter(|_| self.has_runtime()) {
+            Some(name) => format!("{}:{name}", self.kind),
+            None => self.to_string(),
+        }
+    }
+
+    /// Whether a policy's `job` could be the name that this pod or container has in its runtime, and
+    /// is not plainly an id, or of another kind of job.
+    pub fn may_be_named(&self, pattern: &str) -> bool {
+        let pattern = pattern.trim_end_matches('*');
+        let name = pattern
+            .strip_prefix(&format!("{}:", self.kind))
+            .unwrap_or(pattern);
+        let is_id = name.bytes().all(|byte| byte.is_ascii_digit())
+            || is_sluid(name)
+            || name.len() >= 12 && name.chars().all(|c| c.is_ascii_hexdigit() || c == '-');
+        self.has_runtime()
+            && !is_id
+            && !name.contains(':')
+            && unit(&[name]).is_none()
+            && (self.kind == JobKind::Pod || !name.contains('/'))
+    }
 }
 
 impl fmt::Display for Job {

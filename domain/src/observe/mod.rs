@@ -2,6 +2,7 @@
 //! goes into `process.rs`, and one about a GPU into `gpu.rs`.
 
 pub mod channel;
+pub mod container;
 mod device;
 pub mod family;
 mod gpu;

@@ -55,6 +55,8 @@ pub struct Process {
     pub login_uid: Option<u32>,
     /// Pid 1 of a pid namespace below the scanner's.
     pub namespace_init: bool,
+    /// How many pid namespaces below the scanner's it is.
+    pub pid_depth: u32,
     pub executable: Option<Executable>,
     /// It runs a container's own file, and not the host's file of that path. Looked up only for a
     /// system program's name.

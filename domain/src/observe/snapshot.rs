@@ -6,6 +6,7 @@
 //! does not exist.
 
 use super::channel::PipeHolder;
+use super::container::Container;
 use super::gpu::{Context, DriverVersion, GpuReading};
 use super::job::JobAnswer;
 use super::process::ProcessId;
@@ -40,7 +41,9 @@ pub struct Snapshot {
     pub user_names: BTreeMap<u32, String>,
     /// Of those who may be a holder's owner, by name. One who is missing could not be looked up.
     pub unix_groups: BTreeMap<String, Vec<String>>,
-    /// The configured owner label, by container id.
+    /// What the runtimes say of the holders' containers, by `Placement::key`.
+    pub containers: BTreeMap<String, Container>,
+    /// The configured owner label or annotation, by container id or pod uid.
     pub container_owners: BTreeMap<String, String>,
     /// Those whose name or label was asked for in vain, which is not to have none.
     pub unanswered_uids: BTreeSet<u32>,

@@ -319,7 +319,7 @@ impl Life<'_> {
             started_at: holding.started_at,
             owner: holding.owner.clone(),
             job: holding.job.clone(),
-
+            job_names: holding.job_names.clone(),
             command: holding.command.clone(),
             memory: open()
                 .map(|it| Share {

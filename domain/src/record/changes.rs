@@ -123,6 +123,7 @@ fn differs(old: &Group, new: &Group) -> bool {
             new.has_parent,
         )
         || (&old.unix_groups, old.unix_groups_known) != (&new.unix_groups, new.unix_groups_known)
+        || (&old.pod, old.container_init) != (&new.pod, new.container_init)
         || (&old.job, &old.job_names, &old.claimed_jobs)
             != (&new.job, &new.job_names, &new.claimed_jobs)
         || !old

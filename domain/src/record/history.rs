@@ -59,10 +59,9 @@ pub fn audit_action(text: &str) -> Result<String, String> {
     ]
     .map(Step::word);
     let orders = Action::ALL.iter().map(|action| action.word());
-    let known: Vec<_> = orders
-        .chain(steps)
-        .chain(AuditAction::ALL.iter().map(|action| action.word()))
-        .collect();
+    let mut known: Vec<_> = orders.chain(steps).collect();
+    let others = AuditAction::ALL.iter().map(|action| action.word());
+    known.extend(Vec::from_iter(others.filter(|word| !known.contains(word))));
     let word = text.to_lowercase();
     if known.contains(&&*word) {
         Ok(word)

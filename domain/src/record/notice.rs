@@ -8,6 +8,7 @@ use crate::act::outcome::{Outcome, Status};
 use crate::act::park::{HELD_NOTE, SYNCHRONIZE_WARNING};
 use crate::act::unpin;
 use crate::observe::Pid;
+use crate::observe::container::Pod;
 use crate::policy;
 use crate::policy::decide::{Decision, Step};
 use crate::policy::quota::Account;
@@ -47,6 +48,8 @@ pub struct Notice {
     pub owner: Option<String>,
     pub uids: Vec<u32>,
     pub pids: Vec<Pid>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pod: Option<Pod>,
     pub what: String,
     pub why: String,
     /// When it happened; in a warning, the earliest that it will.
@@ -67,6 +70,7 @@ impl Notice {
             owner: None,
             uids: Vec::new(),
             pids: Vec::new(),
+            pod: None,
             what,
             why,
             when,
@@ -85,8 +89,12 @@ impl Notice {
             Verdict::Orphan => format!("what {}'s ended job left", group.owner),
             _ => format!("{}'s job", group.owner),
         };
+        let is_named =
+            group.job.as_ref().is_some_and(|job| job.has_runtime()) && !group.job_names.is_empty();
+        let place = group.job_label().filter(|_| is_named);
+        let place = place.map_or(String::new(), |job| format!(" in {job}"));
         let what = format!(
-            "{subject} on {node} ({}, {}) {fate}: {}",
+            "{subject}{place} on {node} ({}, {}) {fate}: {}",
             text::pids(group.pids()),
             size_or_unknown(group.size()),
             text::line(&group.command, 80)
@@ -94,12 +102,14 @@ impl Notice {
         let uids: std::collections::BTreeSet<_> = group
             .processes
             .iter()
-            .filter_map(|member| member.uid)
+            // On the node, a pod's uid may be a stranger's.
+            .filter_map(|member| member.uid.filter(|_| group.pod.is_none()))
             .collect();
         Self {
             owner: Some(group.owner.clone()),
             uids: uids.into_iter().collect(),
             pids: group.pids().collect(),
+            pod: group.pod.clone(),
             ..Self::for_admins(kind, Some(node), [what, why, command], when)
         }
     }
@@ -258,13 +268,18 @@ impl Notice {
             } else {
                 return None;
             };
+            // `mine` shows only the caller's own jobs.
+            let command = match group.pod.as_ref().and(group.job_label()) {
+                Some(job) => format!("janitorctl history --job {job}"),
+                None => command.to_owned(),
+            };
             let why = format!(
                 "ordered by {}{reason}; it was {}; {}",
                 order.by,
                 group.verdict,
                 evidence(group)
             );
-            let words = [fate.to_owned(), why, command.to_owned()];
+            let words = [fate.to_owned(), why, command];
             Some(Self::for_owner(
                 Kind::Outcome,
                 &order.node,
@@ -306,12 +321,18 @@ impl Notice {
     /// Plain text, the same in every channel.
     pub fn lines(&self) -> [String; 4] {
         let node = self.node.as_deref().unwrap_or_default();
+        // A pod's owner has no login on the node.
+        let run = if self.pod.is_some() {
+            "ask an admin to run"
+        } else {
+            "run"
+        };
         let advice = match self.kind {
-            Kind::Warn => format!("To stop this, run on {node}"),
-            Kind::Notify => format!("If you still need it, run on {node}"),
-            Kind::Parking => format!("To restore it, run on {node}"),
-            Kind::Outcome => format!("For the record, run on {node}"),
-            Kind::Quota if self.owner.is_some() => format!("To see your jobs, run on {node}"),
+            Kind::Warn => format!("To stop this, {run} on {node}"),
+            Kind::Notify => format!("If you still need it, {run} on {node}"),
+            Kind::Parking => format!("To restore it, {run} on {node}"),
+            Kind::Outcome => format!("For the record, {run} on {node}"),
+            Kind::Quota if self.owner.is_some() => format!("To see your jobs, {run} on {node}"),
             _ => "Next".to_owned(),
         };
         let label = if self.kind == Kind::Warn {

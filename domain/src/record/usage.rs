@@ -50,6 +50,9 @@ pub struct Usage {
     /// The parts of `name`, one for each key.
     #[serde(default)]
     pub names: Vec<String>,
+    /// For people, if the job is a pod or a container with a name: "pod:NAMESPACE/POD".
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub job_label: Option<String>,
     /// `gpu_hours`, as a part of what there was to give.
     #[serde(default)]
     pub share_of_capacity: Option<f64>,

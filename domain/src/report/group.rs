@@ -4,6 +4,7 @@ use super::parking::Parked;
 use super::pending::Pending;
 use super::share::{Allocation, Share};
 use super::verdict::{Reason, Verdict};
+use crate::observe::container::Pod;
 use crate::observe::job::{Job, JobKind};
 use crate::observe::{Pid, ProcessId, State};
 use jiff::Timestamp;
@@ -46,9 +47,15 @@ pub struct Group {
     #[serde(default)]
     pub unix_groups_known: bool,
     pub job: Option<Job>,
-    /// The job's other names, such as the number of a Slurm job whose cgroup is named by its SLUID.
+    /// The job's other names: those of a pod or a container, the fullest first, or the number of a Slurm
+    /// job whose cgroup is named by its SLUID.
     #[serde(default)]
     pub job_names: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pod: Option<Pod>,
+    /// The member with which its container ends.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub container_init: Option<Pid>,
     /// Slurm job ids that it claims, and that Slurm on this host does not bear out.
     #[serde(default)]
     pub claimed_jobs: Vec<String>,
@@ -117,6 +124,8 @@ impl Default for Group {
             unix_groups_known: false,
             job: None,
             job_names: Vec::new(),
+            pod: None,
+            container_init: None,
             claimed_jobs: Vec::new(),
             unfit_claim: None,
             has_parent: false,
@@ -175,6 +184,11 @@ impl Group {
             Verdict::Unknown => format!("{owner}'s job of unknown state"),
             verdict => format!("{owner}'s {verdict} job"),
         }
+    }
+
+    /// "slurm:42", "pod:NAMESPACE/POD/CONTAINER".
+    pub fn job_label(&self) -> Option<String> {
+        self.job.as_ref().map(|job| job.label(&self.job_names))
     }
 
     /// Whether a scheduler has placed it, or its environment says so and the site believes that.

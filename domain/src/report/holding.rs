@@ -17,6 +17,9 @@ pub struct Holding {
     pub uuid: String,
     pub owner: String,
     pub job: Option<Job>,
+    /// As a group has them.
+    #[serde(default)]
+    pub job_names: Vec<String>,
     pub command: String,
     /// Every member that was seen, up to a hundred.
     pub pids: Vec<Pid>,
@@ -53,6 +56,10 @@ crate::words! {
 }
 
 impl Holding {
+    pub fn job_label(&self) -> Option<String> {
+        self.job.as_ref().map(|job| job.label(&self.job_names))
+    }
+
     /// "active > orphan".
     pub fn verdicts(&self) -> String {
         let mut verdicts: Vec<_> = self

@@ -12,11 +12,11 @@ message!(Query => Query {
 message!(NodeGap => NodeGap { node, started_at, ended_at });
 message!(Usage => Usage {
     name, gpu_hours, idle_gpu_hours, orphaned_gpu_hours, gib_hours, idle_gib_hours, orphaned_gib_hours,
-    parked_gib_hours, reclaimed_bytes, observed_hours, unobserved_hours, names, share_of_capacity,
+    parked_gib_hours, reclaimed_bytes, observed_hours, unobserved_hours, names, share_of_capacity, job_label,
 });
 message!(Holding => Holding {
     id, node, boot_id, group, gpu, uuid, owner, job, command, pids, started_at, ended_at, peak_bytes, ending, order,
-    ordered_by, order_reason, segments,
+    ordered_by, order_reason, segments, job_names,
 }, unpinned for ending: [Some(Ending::Unpinned) => Some(Ending::Released)]);
 message!(Loss => Loss { at, by, reason, group, node });
 message!(Condition => Condition { id, node, kind, gpu, uuid, started_at, ended_at, peak_bytes, sizes });

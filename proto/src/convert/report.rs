@@ -1,5 +1,6 @@
 use super::{Malformed, Wire};
 use crate::v1;
+use janitor_domain::observe::container::Pod;
 use janitor_domain::observe::job::{Job, JobKind};
 use janitor_domain::observe::{Recovery, State};
 use janitor_domain::report::pending::{Countdown, Pending};
@@ -21,7 +22,9 @@ message!(Group => Group {
     id, verdict, reason, evidence, busy, quiet_ms, verdict_ms, started_at, owner, job, command, memory,
     allocations, processes, mps_client, keep, parked, owner_unsure, job_names, claimed_jobs, unfit_claim, has_parent,
     idle_ms, stalled_ms, only_by_pid, surely_heirs, pending, unix_groups, unix_groups_known, exemption,
+    pod, container_init,
 });
+message!(Pod => Pod { namespace, name, uid });
 message!(Share => Share { gpu, uuid, bytes });
 message!(Allocation => Allocation { pid, alive, uuid, bytes, mig_instance });
 message!(Member => Member { pid, start_ticks, parent, uid, user, command, state, descriptors, mappings });

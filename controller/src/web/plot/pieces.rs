@@ -90,7 +90,7 @@ fn of_holding(holding: &Holding, kind: Kind, record: &Record, period: Period) ->
     let end = end_in_words(holding.ended_at, &holding.node, &record.gaps);
     let lines = [
         Some(format!("{whose}: {}", text::line(&holding.command, 120))),
-        holding.job.as_ref().map(|job| format!("job {job}")),
+        holding.job_label().map(|job| format!("job {job}")),
         Some(format!(
             "up to {}, {}",
             size_or_unknown(holding.peak_bytes),

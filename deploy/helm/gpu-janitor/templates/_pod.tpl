@@ -1,7 +1,6 @@
-{{/* What both pods have. Takes (list $ COMPONENT). Neither talks to the API server. */}}
+{{/* What both pods have. Takes (list $ COMPONENT). */}}
 {{- define "janitor.pod" -}}
 {{- $values := (first .).Values -}}
-automountServiceAccountToken: false
 enableServiceLinks: false
 {{- with $values.image.pullSecrets }}
 imagePullSecrets:

@@ -7,6 +7,8 @@ metadata:
   {{- include "janitor.metadata" $self | nindent 2 }}
 spec:
   replicas: {{ $controller.replicas }}
+  strategy:
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
   selector:
     matchLabels:
       {{- include "janitor.selector" $self | nindent 6 }}
@@ -17,8 +19,16 @@ spec:
       annotations:
         prometheus.io/scrape: "true"
         prometheus.io/port: "7448"
+        {{- with $controller.podAnnotations }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
     spec:
       {{- include "janitor.pod" $self | nindent 6 }}
+      {{- if or $controller.events $controller.nodeConditions }}
+      serviceAccountName: {{ include "janitor.name" $self }}
+      {{- else }}
+      automountServiceAccountToken: false
+      {{- end }}
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532
@@ -40,6 +50,15 @@ spec:
             - --data-dir=/data
             - --listen=0.0.0.0:7447
             - --web=0.0.0.0:7448
+            # Where `kubectl port-forward` puts the page.
+            - --web-url=http://127.0.0.1:7448
+            - --shared-admin
+            {{- if $controller.events }}
+            - --pod-events
+            {{- end }}
+            {{- if $controller.nodeConditions }}
+            - --node-conditions
+            {{- end }}
             - --log-format={{ .Values.logFormat }}
             - --advertise={{ include "janitor.name" $self }}.{{ .Release.Namespace }}.svc:7447
             {{- range $controller.advertise }}
@@ -51,8 +70,9 @@ spec:
           env:
             - name: JANITOR_DATABASE_URL
               valueFrom: {secretKeyRef: {name: {{ quote $controller.databaseSecret }}, key: url}}
-            # For janitorctl under `kubectl exec`.
+            # For janitorctl under `kubectl exec`. The Service leads nowhere while the database is down.
             - {name: JANITOR_CONFIG, value: /data/admin.toml}
+            - {name: JANITOR_CONTROLLER, value: "127.0.0.1:7447"}
           ports:
             - {name: grpc, containerPort: 7447}
             - {name: web, containerPort: 7448}
@@ -67,6 +87,9 @@ spec:
           readinessProbe:
             httpGet: {path: /readyz, port: web}
             timeoutSeconds: 5
+          # Serves on until no node's Service leads here, so that an agent's first new call reaches another pod.
+          lifecycle:
+            preStop: {exec: {command: [sleep, "5"]}}
           resources:
             {{- toYaml $controller.resources | nindent 12 }}
           securityContext:

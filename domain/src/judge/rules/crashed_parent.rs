@@ -80,7 +80,8 @@ fn crash(node: &NodeView, top: &Process) -> Option<String> {
     let parentage = node.parentage(top);
     let pid = parentage
         .parent
-        .filter(|_| !parentage.by_hand && !top.namespace_init)?
+        .filter(|_| !parentage.by_hand && !top.namespace_init)
+        .filter(|_| !crate::judge::containers::is_started_by_runtime(node, top))?
         .pid;
     let name = if parentage.name.is_empty() {
         String::new()

@@ -3,6 +3,7 @@
 mod crashed_parent;
 mod dead_allocator;
 mod doubts;
+mod ended_container;
 mod ended_job;
 mod lost_fork;
 mod lost_launcher;
@@ -79,6 +80,7 @@ pub fn verdict(
         dead_allocator::check(node, draft, timers, needs),
         lost_launcher::check(node, draft, timers, needs),
         ended_job::check(node, draft),
+        ended_container::check(node, draft),
         lost_fork::check(node, draft),
         crashed_parent::check(node, draft, timers, needs),
     ];
