@@ -3,7 +3,7 @@
 //! As with the driver, a thread of the library's own lets go of the device and takes it back. So nothing
 //! moves if that thread is held, and any other thread that synchronises meanwhile crashes the process.
 
-use janitor_sim::{CHECKPOINTED, Context, RUNNING, Sim, own_pid};
+use janitor_sim::{CHECKPOINTED, Context, RUNNING, Sim, node_proc, own_pid};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -51,7 +51,7 @@ pub extern "C" fn cuSimulatedAllocate(gpu: u32, mib: u32) {
     MEMORIES.lock().unwrap().push(memory.clone());
     let (started, has_started) = std::sync::mpsc::channel();
     let follow = move || {
-        let own = std::fs::read_link("/proc/thread-self").unwrap();
+        let own = std::fs::read_link(node_proc().join("thread-self")).unwrap();
         let tid: u32 = own.file_name().unwrap().to_str().unwrap().parse().unwrap();
         sim.store(&format!("pids/restore-thread-{}", own_pid().unwrap()), &tid)
             .unwrap();

@@ -4,6 +4,7 @@ use crate::{Allocation, Sim, hold};
 use anyhow::Result;
 use nix::sys::mman::{self, MapFlags, ProtFlags};
 use std::fs::File;
+use std::path::PathBuf;
 use std::time::Duration;
 
 pub struct Context {
@@ -42,11 +43,14 @@ impl Drop for Mapping {
     }
 }
 
-/// As the mounted `/proc` numbers us, which is how the driver and the agent do. A container has a
-/// `/proc` of its own, so there `JANITOR_SIM_PROC` says where the node's is mounted.
+/// The node's `/proc`. A container has one of its own, so there a variable says where the node's is.
+pub fn node_proc() -> PathBuf {
+    std::env::var_os("JANITOR_SIM_PROC").map_or("/proc".into(), PathBuf::from)
+}
+
+/// As the node's `/proc` numbers us, which is how the driver and the agent do.
 pub fn own_pid() -> Result<u32> {
-    let proc = std::env::var("JANITOR_SIM_PROC").unwrap_or_else(|_| "/proc".to_owned());
-    Ok(std::fs::read_link(format!("{proc}/self"))?
+    Ok(std::fs::read_link(node_proc().join("self"))?
         .to_string_lossy()
         .parse()?)
 }

@@ -7,7 +7,7 @@
 mod context;
 mod seccomp;
 
-pub use context::{Context, Mapping, own_pid};
+pub use context::{Context, Mapping, node_proc, own_pid};
 pub use seccomp::forbid_calls;
 
 use anyhow::{Context as _, Result};
