@@ -20,6 +20,11 @@ impl Backoff {
         )
     }
 
+    /// After a connection, the next loss is news even if its cause is the same.
+    pub fn forget_cause(&mut self) {
+        self.last_cause.clear();
+    }
+
     /// Logs the cause, unless it is the same as last time.
     pub async fn wait(&mut self, cause: &str) {
         if self.last_cause != cause {

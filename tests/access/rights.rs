@@ -203,10 +203,15 @@ fn an_admin_cannot_widen_their_limits(controller: &Controller) {
         "node remove node8 --yes",
         "maintenance node8 on",
         "pause",
+        "pause node8",
         "ca rotate",
     ] {
         ada.ctl(words).complains(3, "is beyond ada's limits");
     }
+    ada.ctl("pause node7").exits(0);
+    ada.ctl("resume node7").exits(0);
+    ada.ctl("pause node7").exits(0);
+    ada.ctl("resume node7").exits(0);
     let token = ada
         .ctl("user add bea --role operator --nodes node7")
         .exits(0);

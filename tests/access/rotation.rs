@@ -86,12 +86,20 @@ fn the_ca_is_rotated_and_nobody_joins_again() {
         .exits(0)
         .says("node8 (node): it is offline");
     controller
+        .ctl("status")
+        .says("the old one still has 2 keys");
+    controller
+        .ctl("status")
+        .says("the old one still has 2 keys");
+    controller
         .ctl("ca retire")
         .complains(3, "still needed by node8, alice");
     openssl_takes_the_bridge(&old.ca, &elsewhere, &online.path("old.pem"));
     alice.ctl("nodes").exits(0);
     offline.start_agent("");
     wait_until_left(&controller, &[]);
+    controller.ctl("status").says("janitorctl ca retire");
+    controller.ctl("status").says("janitorctl ca retire");
     a_dump_from_before_still_serves(&before, &alice);
     let during = dump(&controller);
 
@@ -193,6 +201,12 @@ fn ends_are_recorded(controller: &Controller, alice: &Person) {
         WHERE name IN ('alice', 'admin-2')";
     sql(&controller.database_url(), age);
     assert_eq!(near(), ["admin-2", "alice"]);
+    controller
+        .ctl("status")
+        .says("2 certificates near or past the end");
+    controller
+        .ctl("status")
+        .says("2 certificates near or past the end");
     // Her certificate is seen to be newer than the record.
     alice.ctl("nodes").exits(0);
     controller.ctl("user revoke admin-2").exits(0);

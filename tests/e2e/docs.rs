@@ -67,15 +67,23 @@ fn the_commands_run_against_a_simulated_node7() {
     let controller = Controller::start();
     let node = controller.node("node7", "");
     let (_orphan, healthy) = (node.orphan(0, ""), node.nohup(0));
+    std::fs::write(node.path("train.py"), "").unwrap();
     let mut commands = commands();
     commands.sort_by_key(|line| line.contains("node remove"));
     assert!(commands.len() > 30, "{commands:?}");
     for line in commands {
         // These would never end, or would use the machine's own files. Their flags are still checked.
         let is_only_parsed = !line.starts_with("janitorctl")
-            || ["--watch", "--config", "--controller"]
-                .iter()
-                .any(|it| line.contains(it));
+            || [
+                "--watch",
+                "--wait",
+                "run --memory",
+                "run --count",
+                "--config",
+                "--controller",
+            ]
+            .iter()
+            .any(|it| line.contains(it));
         let (name, rest) = line.split_once(' ').unwrap();
         let script = format!(
             "exec \"$0\" {rest} {}",
@@ -180,11 +188,13 @@ fn the_settings_are_accepted() {
                     node.path("agent.toml").display()
                 ))
                 .exits(0)
-                .says(if example.contains("\"reclaim\"") {
-                    "1 can kill"
-                } else {
-                    "0 can kill"
-                }),
+                .says(
+                    if example.contains("\"reclaim\"") && example.contains("\"enforce\"") {
+                        "1 can kill"
+                    } else {
+                        "0 can kill"
+                    },
+                ),
             ),
             "agent" => {
                 drop(run(node.program("janitor-agent").args(["replay", "/dev/null"])).exits(0))

@@ -12,6 +12,7 @@ mod killing;
 mod mail;
 mod owners;
 mod parking;
+mod pods;
 mod policy;
 mod researchers;
 mod reset;

@@ -141,6 +141,19 @@ fn a_narrow_terminal_loses_no_figure_and_colour_can_be_turned_off() {
             );
         }
     }
+    let plan = "reclaim node7 --dry-run";
+    let whole = controller.ctl(plan).exits(0).stdout;
+    let shown = Terminal::show(controller.command(plan).env("NO_COLOR", "1"), 60).rest();
+    assert!(
+        shown.lines().all(|line| line.chars().count() <= 60),
+        "{shown}"
+    );
+    for word in whole.split_whitespace() {
+        assert!(
+            shown.split_whitespace().any(|it| it == word),
+            "{word} in\n{shown}"
+        );
+    }
     let shown = Terminal::show(&mut controller.command("ps node7"), 80).rest();
     assert!(
         shown.starts_with("NODE") && shown.contains("\x1b[31m"),

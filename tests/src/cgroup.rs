@@ -23,6 +23,12 @@ impl Cgroup {
         Self(folder.into())
     }
 
+    /// It must be dropped before this one.
+    pub fn child(&self, name: &str) -> Self {
+        std::fs::create_dir(self.0.join(name)).unwrap();
+        Self(self.0.join(name))
+    }
+
     pub fn set(&self, file: &str, value: impl ToString) {
         std::fs::write(self.0.join(file), value.to_string()).unwrap();
     }

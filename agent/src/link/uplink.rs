@@ -65,6 +65,9 @@ impl Uplink<'_> {
         for attempt in 0.. {
             let started = Instant::now();
             let Err(error) = self.link(attempt, &instance).await;
+            if self.contact.is_connected() {
+                backoff.forget_cause();
+            }
             self.contact.set_credentials(None);
             if has_new_token && error.is::<Rejected>() {
                 return;

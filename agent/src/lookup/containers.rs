@@ -8,6 +8,7 @@ use janitor_domain::observe::Snapshot;
 use janitor_domain::observe::container::{Container, Over, Placement};
 use janitor_domain::observe::job::JobKind;
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -26,7 +27,7 @@ pub struct Containers {
 struct Known {
     container: Container,
     owner: Option<String>,
-    was_listed: bool,
+    listed_by: Option<PathBuf>,
 }
 
 impl Containers {
@@ -79,8 +80,14 @@ impl Known {
         let is_forgotten = match reply.state {
             State::NotOver => None,
             State::Exited => Some(false),
-            // It may be another runtime's.
-            State::Absent { would_know } => (would_know || self.was_listed).then_some(true),
+            // Containers run on while their runtime is stopped, and another runtime may answer meanwhile.
+            State::Absent { would_know } => {
+                let by_its_own = self
+                    .listed_by
+                    .as_ref()
+                    .map(|own| reply.runtimes.contains(own));
+                by_its_own.unwrap_or(would_know).then_some(true)
+            }
         };
         let Container { name, pod, over } = &mut self.container;
         let first_asked_ms = over
@@ -92,7 +99,7 @@ impl Known {
             last_asked_ms: reply.asked_at_ms,
         });
         if !matches!(reply.state, State::Absent { .. }) {
-            self.was_listed = true;
+            self.listed_by = reply.runtimes.first().cloned();
             *name = reply.name.or(name.take());
             *pod = reply.pod.or(pod.take());
             self.owner = reply.owner.or(self.owner.take());
@@ -109,7 +116,7 @@ mod tests {
         for (asked_at_ms, state) in (0..).zip(states) {
             known.learn(Reply {
                 name: (*state == State::NotOver).then(|| "train".to_owned()),
-                ..Reply::new(asked_at_ms, *state)
+                ..Reply::new("k3s", asked_at_ms, *state)
             });
         }
         known.container
@@ -129,6 +136,16 @@ mod tests {
         assert_eq!(over(&[State::Absent { would_know: true }]), Some((0, 0)));
         assert_eq!(over(&[State::NotOver, UNSURE, UNSURE]), Some((1, 2)));
         assert_eq!(after(&[State::NotOver, UNSURE]).name.unwrap(), "train");
+    }
+
+    #[test]
+    fn no_other_runtime_can_say_that_a_listed_container_has_gone() {
+        for would_know in [false, true] {
+            let mut known = Known::default();
+            known.learn(Reply::new("k3s", 0, State::NotOver));
+            known.learn(Reply::new("containerd", 1, State::Absent { would_know }));
+            assert_eq!(known.container.over, None);
+        }
     }
 
     #[test]

@@ -18,6 +18,7 @@ pub async fn ask(container: Placement) -> Result<Option<Reply>> {
     {
         // Each rootless user has an engine of their own.
         return Ok(Some(Reply::new(
+            container.kind.word(),
             asked_at_ms,
             State::Absent { would_know: false },
         )));
@@ -29,7 +30,7 @@ pub async fn ask(container: Placement) -> Result<Option<Reply>> {
     };
     Ok(Some(Reply {
         name: Some(text::line(name.trim_start_matches('/'), 253)),
-        ..Reply::new(asked_at_ms, state)
+        ..Reply::new(container.kind.word(), asked_at_ms, state)
     }))
 }
 

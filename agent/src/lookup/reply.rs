@@ -1,12 +1,15 @@
 //! One answer of a container runtime, whichever it is.
 
 use janitor_domain::observe::container::Pod;
+use std::path::PathBuf;
 
 #[derive(Debug, Clone)]
 pub struct Reply {
     /// On the boot clock.
     pub asked_at_ms: u64,
     pub state: State,
+    /// Who says so: a socket or a program. Only an absence can come from several.
+    pub runtimes: Vec<PathBuf>,
     pub name: Option<String>,
     pub pod: Option<Pod>,
     /// The value of the pod's configured label or annotation.
@@ -25,10 +28,11 @@ pub enum State {
 }
 
 impl Reply {
-    pub fn new(asked_at_ms: u64, state: State) -> Self {
+    pub fn new(runtime: impl Into<PathBuf>, asked_at_ms: u64, state: State) -> Self {
         Self {
             asked_at_ms,
             state,
+            runtimes: vec![runtime.into()],
             name: None,
             pod: None,
             owner: None,

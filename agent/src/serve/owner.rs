@@ -126,7 +126,7 @@ impl v1::owner_server::Owner for Local {
             .max_by_key(|group| group.pids().any(|own| own == pid));
         let mut group = found.cloned().ok_or_else(|| {
             Status::not_found(format!(
-                "pid {pid} holds no GPU here: see `janitorctl mine`"
+                "pid {pid} holds no GPU here: see `janitorctl mine`, or give --node for another machine's"
             ))
         })?;
         // The owner of a job that runs as root, in a container say, may keep it too. That kills nothing.

@@ -251,6 +251,9 @@ fn describe(reader: &Reader, node: &Node, group: &Group) {
     show::prospect(group)
         .iter()
         .for_each(|it| say!("  it {it}"));
+    if let Some(name) = &group.exemption {
+        say!("  the policy's exemption `{name}` protects it");
+    }
     aligned(tree(group))
         .iter()
         .for_each(|line| say!("    {line}"));

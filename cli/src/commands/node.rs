@@ -72,7 +72,7 @@ async fn label(place: &Place, node: String, labels: Vec<String>) -> anyhow::Resu
             (None, Some(key)) => request.remove.push(key.to_owned()),
             (None, None) => {
                 return Err(BadUsage(format!(
-                    "`{}` is neither KEY=VALUE nor KEY-",
+                    "`{}` is neither KEY=VALUE nor KEY-; several nodes are written as one word, such as node2,node3",
                     text::line(&label, 60)
                 ))
                 .into());

@@ -41,5 +41,22 @@ pub async fn run(
     if !paused {
         super::policy::remark_on(Some(switches))?;
     }
+    if !paused && nodes.is_empty() {
+        remark_on_paused_nodes(place).await?;
+    }
     Ok(Exit::Done)
+}
+
+/// A pause by name is apart from the fleet's.
+async fn remark_on_paused_nodes(place: &Place) -> anyhow::Result<()> {
+    let request = v1::ListRequest {
+        verdicts: vec![v1::Verdict::Orphan as i32],
+        ..Default::default()
+    };
+    let nodes = place.nodes(request).await?.into_iter();
+    let names = Vec::from_iter(nodes.filter(|node| node.paused).map(|node| node.name)).join(" ");
+    if !names.is_empty() {
+        remark!("what was paused by name stays so, until `janitorctl resume {names}`");
+    }
+    Ok(())
 }

@@ -5,6 +5,7 @@ use super::health::Loop;
 use crate::store::alarms::{self, OVER_QUOTA};
 use crate::store::{certificates, nodes, outages, policies, receipts};
 use anyhow::Result;
+use janitor_domain::policy::Mode;
 use janitor_domain::record::concern::{self, Concern, Kind};
 use janitor_domain::report::Verdict;
 use janitor_domain::text;
@@ -13,10 +14,19 @@ use janitor_domain::text;
 pub async fn gather(fleet: &Fleet) -> Result<Vec<Concern>> {
     let (pool, mut all) = (&fleet.reports, Vec::new());
     let of_note = outages::of_note(pool).await?;
-    nodes::visit(pool, &of_note, &[Verdict::Orphan], |node| {
+    let policy = policies::in_force(pool).await?;
+    nodes::visit(pool, &of_note, &[Verdict::Orphan], |mut node| {
+        policy
+            .terms(&node)
+            .show_in(&mut node.report, jiff::Timestamp::now());
         all.extend(concern::of_node(&node))
     })
     .await?;
+    if policy.mode == Mode::Observe {
+        for leak in all.iter_mut().filter(|it| it.rank() == Some(Kind::Leak)) {
+            leak.what += "; the policy's mode is `observe`";
+        }
+    }
     all.extend(of_policy(fleet).await?);
     all.extend(of_notices(fleet).await?);
     all.extend(of_certificates(fleet).await?);

@@ -16,7 +16,7 @@ use tonic::Status;
 
 fn no_such_person(name: &str) -> Status {
     Status::not_found(format!(
-        "{name} has no certificate: see `janitorctl user list`"
+        "{name} has no certificate: see `janitorctl user list`, and `janitorctl token list` for those who have yet to log in"
     ))
 }
 

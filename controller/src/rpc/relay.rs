@@ -13,7 +13,9 @@ use tonic::{Request, Response, Status};
 
 fn hide_others_commands(group: &mut Group, user: &str) {
     if !group.is_of_user(user) {
-        group.hide_commands(|member| member.user == user);
+        // In a pod, a uid may be a stranger's.
+        let is_pod = group.pod.is_some();
+        group.hide_commands(|member| member.user == user && !is_pod);
     }
 }
 

@@ -79,18 +79,19 @@ pub async fn end_all(db: &mut Connection, node: &str, now: Timestamp) -> Result<
     end(db, node, &ids, now).await
 }
 
-/// The nodes that have had unexplained memory for at least this long, each with since when.
-pub async fn unexplained_for(
-    pool: &Pool,
-    span: Span,
-) -> Result<std::collections::HashMap<String, Timestamp>> {
+/// The nodes that have had unexplained memory for at least this long, each with since when, and with no
+/// time those that have any other condition.
+pub async fn open_for(pool: &Pool, span: Span) -> Result<Vec<(String, Option<Timestamp>)>> {
     let select = sqlx::query!(
-        r#"SELECT node, to_jsonb(min(started_at)) AS "since!: sqlx::types::Json<Timestamp>" FROM conditions
-        WHERE kind = 'unexplained' AND ended_at IS NULL AND started_at < now() - $1::interval GROUP BY node"#,
+        r#"SELECT node, to_jsonb(min(started_at) FILTER (WHERE kind = 'unexplained')) AS "since: sqlx::types::Json<Timestamp>"
+        FROM conditions WHERE ended_at IS NULL AND (kind <> 'unexplained' OR started_at < now() - $1::interval)
+        GROUP BY node"#,
         span.duration() as _
     );
     let rows = select.fetch_all(pool).await?.into_iter();
-    Ok(rows.map(|row| (row.node, row.since.0)).collect())
+    Ok(rows
+        .map(|row| (row.node, row.since.map(|it| it.0)))
+        .collect())
 }
 
 async fn read_open(db: &mut Connection, node: &str) -> Result<Vec<Open>> {

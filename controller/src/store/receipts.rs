@@ -27,7 +27,7 @@ pub async fn list(pool: &Pool, owner: Option<&str>, limit: u32) -> Result<Vec<Re
             FROM deliveries WHERE $1::text IS NULL OR body->>'owner' = $1 ORDER BY id DESC LIMIT $2)
             UNION ALL
             (SELECT * FROM receipts WHERE $1 IS NULL OR owner = $1 ORDER BY id DESC LIMIT $2)
-        ) it ORDER BY result <> 'waiting', id DESC LIMIT $2"#,
+        ) it ORDER BY result <> 'waiting', at DESC, id DESC LIMIT $2"#,
         owner,
         i64::from(limit.min(MOST_ROWS))
     );

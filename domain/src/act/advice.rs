@@ -143,7 +143,7 @@ pub(super) fn all_obstacles(
     } else if let Some(why) = barred.filter(|_| !is_exempt) {
         return Some(why.to_owned());
     } else if let Some(why) = objection(&any_flags, report, group) {
-        return Some(why.to_string());
+        return Some(barred.map_or(why.to_string(), |exempt| format!("{why}; also, {exempt}")));
     } else if !group.verdict.is_reclaimable() || request.force && !request.pids.is_empty() {
         return None;
     }

@@ -23,7 +23,7 @@ impl Members {
     pub fn own(&self, group: &Group) -> Option<bool> {
         let is_member = self.include(&group.owner, &group.unix_groups);
         let is_sure =
-            !group.owner_unsure && (group.unix_groups_known || self.unix_groups.is_empty());
+            !group.may_be_anybodys() && (group.unix_groups_known || self.unix_groups.is_empty());
         (is_member || is_sure).then_some(is_member)
     }
 

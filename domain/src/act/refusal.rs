@@ -176,7 +176,7 @@ impl fmt::Display for Refusal {
             Self::Exempt(name) => write!(f, "the policy exempts it (`{name}`): only with --force"),
             Self::PerhapsExempt(name) => write!(
                 f,
-                "its owner could not be looked up, and may be exempt (`{name}`): only with --force"
+                "its owner or its name could not be looked up, and it may be exempt (`{name}`): only with --force"
             ),
             Self::Busy => write!(
                 f,

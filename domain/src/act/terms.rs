@@ -68,12 +68,10 @@ impl Terms {
             return Some(Refusal::Exempt(it.name.clone()));
         }
         // A lookup that has failed must not take a job's exemption away.
-        let unnamed = group.job.as_ref().filter(|_| group.job_names.is_empty());
         let may_cover = |it: &Exemption| {
-            let may_be_its_name =
-                |pattern: &String| unnamed.is_some_and(|job| job.may_be_named(pattern));
-            (group.owner_unsure || is_whose(&it.users, &[], group))
-                && (is_whose(&[], &it.jobs, group) || it.jobs.iter().any(may_be_its_name))
+            (group.may_be_anybodys() || is_whose(&it.users, &[], group))
+                && (is_whose(&[], &it.jobs, group)
+                    || it.jobs.iter().any(|job| group.may_have_name(job)))
         };
         let (it, _) = in_force.into_iter().find(|(it, _)| may_cover(it))?;
         Some(Refusal::PerhapsExempt(it.name.clone()))

@@ -192,7 +192,8 @@ fn pod(parts: &[&str]) -> Option<Job> {
         .iter()
         .skip_while(|part| !part.contains("kubepods"))
         .find_map(|part| {
-            let (_, uid) = part.trim_end_matches(".slice").rsplit_once("pod")?;
+            // A runtime that does not use systemd writes `POD.slice:cri-containerd:ID`.
+            let (_, uid) = part.split(".slice").next()?.rsplit_once("pod")?;
             let is_uid = uid.len() >= 32
                 && uid
                     .chars()

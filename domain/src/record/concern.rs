@@ -183,8 +183,12 @@ fn of_orphans(node: &Node) -> Option<Concern> {
     };
     let left: Vec<_> = node.report.groups.iter().filter(is_left).collect();
     let size = size_or_unknown(left.iter().copied().map(Group::bytes).sum());
+    let exemption = left.iter().find_map(|it| it.exemption.as_ref());
+    let exemption = exemption.map_or(String::new(), |name| {
+        format!("; the exemption `{name}` applies there")
+    });
     let what = format!(
-        "{size} is held by {} on {}, which no rule is going to free",
+        "{size} is held by {} on {}, which no rule is going to free{exemption}",
         text::count(left.len(), "orphan"),
         node.name
     );

@@ -245,10 +245,41 @@ impl Group {
         self.processes.iter().all(|member| member.uid == Some(uid))
     }
 
-    /// Whether this user owns it, or every process runs as them.
+    /// Whether this user owns it, or every process runs as them. In a pod, a uid may be a stranger's.
     pub fn is_of_user(&self, user: &str) -> bool {
         let mut members = self.processes.iter();
-        self.owner == user || members.len() > 0 && members.all(|member| member.user == user)
+        self.owner == user
+            || self.pod.is_none() && members.len() > 0 && members.all(|member| member.user == user)
+    }
+
+    /// A lookup has failed, or it is in a pod that no runtime has named. It may then be anybody's.
+    pub fn may_be_anybodys(&self) -> bool {
+        self.owner_unsure
+            || self.pod.is_none()
+                && self
+                    .job
+                    .as_ref()
+                    .is_some_and(|job| job.kind == JobKind::Pod)
+    }
+
+    /// Whether a policy's `job` could be a name of its pod or container that is not known.
+    pub fn may_have_name(&self, pattern: &str) -> bool {
+        let is_in_its_pod = |Pod {
+                                 namespace, name, ..
+                             }: &Pod| {
+            let prefix = format!("{namespace}/{name}/");
+            pattern.trim_start_matches("pod:").starts_with(&prefix)
+                && !self
+                    .job_names
+                    .iter()
+                    .any(|known| known.starts_with(&prefix))
+        };
+        self.pod.as_ref().is_some_and(is_in_its_pod)
+            || self.job_names.is_empty()
+                && self
+                    .job
+                    .as_ref()
+                    .is_some_and(|job| job.may_be_named(pattern))
     }
 
     /// For a reader whose group it is not. `is_theirs` picks the members that they may see all the same.

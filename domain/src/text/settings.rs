@@ -107,6 +107,14 @@ fn explain(text: &str, error: &toml::de::Error) -> Flaw {
         .map(|(_, value)| value.split('#').next().unwrap_or_default().trim());
     if let (true, [key, known @ ..]) = (message.starts_with("unknown field"), quoted.as_slice()) {
         flaw.message = crate::text::words::unknown("key", key, known);
+        let mut above = text.lines().take(flaw.line - 1).map(str::trim);
+        // People add a key at the end of a file, where it falls into the last table.
+        if !line.trim().starts_with('[')
+            && !flaw.message.contains("did you mean")
+            && above.any(|it| it.starts_with('['))
+        {
+            flaw.message += "; a key of the whole file must stand above the first [table]";
+        }
     } else if let Some(plain) = wrong_type(message, line.trim()) {
         flaw.message = plain;
     } else if line

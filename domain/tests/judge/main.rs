@@ -1,6 +1,7 @@
 //! The judge, the planner and the guard, on recorded and on built snapshots.
 
 mod broken;
+mod containers;
 mod guard;
 mod heirs;
 mod jobs;

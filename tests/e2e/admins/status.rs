@@ -67,6 +67,13 @@ fn it_lists_what_needs_a_person_and_its_commands_mend_it() {
             "paused n3",
         ],
     );
+    controller
+        .ctl("status")
+        .says("the policy's mode is `observe`");
+    controller
+        .ctl("resume")
+        .exits(0)
+        .says("until `janitorctl resume n3`");
     hook.wait_for("fell silent: n1");
     assert!(
         hook.wait_for("went blind: n2")

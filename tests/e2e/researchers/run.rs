@@ -241,3 +241,40 @@ fn a_claim_shrinks_as_its_job_takes_the_memory_and_a_narrowed_choice_is_kept_to(
         .env("CUDA_VISIBLE_DEVICES", ""))
     .complains(3, "allows none");
 }
+
+#[test]
+#[ignore = "needs root"]
+fn numbers_count_only_the_gpus_that_the_job_can_open() {
+    let mut node = Node::new();
+    node.start_agent("");
+    let minor = node.sim.machine().unwrap().gpus[0].minor;
+    let forbidden = std::os::unix::fs::PermissionsExt::from_mode(0o600);
+    std::fs::set_permissions(node.path(&format!("dev/nvidia{minor}")), forbidden).unwrap();
+    let mut command = node.command_as(1234, "run --count 1 -- printenv CUDA_VISIBLE_DEVICES");
+    let ran = run(command.env("CUDA_VISIBLE_DEVICES", "0")).exits(0);
+    assert_eq!(ran.stdout, "GPU-51b00000-0000-0000-0000-000000000001\n");
+}
+
+#[test]
+fn a_child_from_before_run_is_never_taken_for_the_jobs() {
+    let node = Node::new();
+    let (inner, mut shell) = (
+        run_job(&node, "", "alloc=0:1024 as=job"),
+        std::process::Command::new("sh"),
+    );
+    shell.args([
+        "-c",
+        r#""$0" 'alloc=1:1024 as=server' >/dev/null 2>&1 & exec "$@""#,
+    ]);
+    shell
+        .arg(program("sim-job").get_program())
+        .arg(inner.get_program())
+        .args(inner.get_args());
+    let mut running = Daemon::start(&mut node.prepare(shell), &node.path("run.log"));
+    let (job, server) = (node.process("job"), node.process("server"));
+    let keeper = parent(&node, &job);
+    keeper.kill();
+    job.kill();
+    running.wait_for("nothing is cleaned up");
+    assert!(server.is_alive());
+}

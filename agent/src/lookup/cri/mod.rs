@@ -84,7 +84,11 @@ impl Runtimes {
             return Err(error);
         }
         let would_know = |reply: &Reply| reply.state == State::Absent { would_know: true };
-        Ok(absent.into_iter().max_by_key(would_know))
+        let runtimes = absent.iter().flat_map(|it| it.runtimes.clone()).collect();
+        Ok(absent
+            .into_iter()
+            .max_by_key(would_know)
+            .map(|reply| Reply { runtimes, ..reply }))
     }
 
     async fn ask_at(&self, socket: &Path, asked: &Placement) -> Result<Option<Reply>> {
@@ -110,7 +114,7 @@ impl Runtimes {
             name: container.and_then(|it| Some(text::line(&it.metadata?.name, 63))),
             pod: sandbox.map(pod_of).transpose()?,
             owner: sandbox.and_then(|it| self.owner_of(it)),
-            ..Reply::new(asked_at_ms, state)
+            ..Reply::new(socket, asked_at_ms, state)
         }))
     }
 

@@ -4,9 +4,12 @@ use crate::connect::{self, Place};
 use crate::host::claims::{Claims, Held};
 use anyhow::{Context, Result, bail};
 use janitor_domain::act::room::{Need, Room, When, rooms};
-use janitor_domain::report::Node;
+use janitor_domain::observe::Device;
+use janitor_domain::report::{Gpu, Node};
 use janitor_proto::v1;
+use rustix::{fs::Access, io::Errno};
 use std::hash::{BuildHasher, RandomState};
+use std::path::Path;
 use std::time::Duration;
 
 const PAUSE: Duration = Duration::from_secs(1);
@@ -55,10 +58,11 @@ async fn wait_for(place: &Place, need: Need) -> Result<Option<Chosen>> {
                 continue;
             }
         };
-        if !std::mem::replace(&mut has_looked, true) && !is_possible(&node, need)? {
+        let allowed = allowed(&node, place.dev_root());
+        if !std::mem::replace(&mut has_looked, true) && !is_possible(&node, &allowed, need)? {
             return Ok(None);
         }
-        let pause = match attempt(&node, need, &claims)? {
+        let pause = match attempt(&node, &allowed, need, &claims)? {
             Attempt::Won(chosen) => return Ok(Some(chosen)),
             Attempt::Collided => PAUSE / 1000 * (RandomState::new().hash_one(0) % 500) as u32,
             Attempt::NoRoom => {
@@ -80,7 +84,7 @@ fn is_busy(error: &anyhow::Error) -> bool {
     status.is_some_and(|status| status.code() == tonic::Code::ResourceExhausted)
 }
 
-fn is_possible(node: &Node, need: Need) -> Result<bool> {
+fn is_possible(node: &Node, allowed: &[&str], need: Need) -> Result<bool> {
     if node.report.maintenance {
         return Ok(true);
     }
@@ -88,7 +92,7 @@ fn is_possible(node: &Node, need: Need) -> Result<bool> {
     if let (true, Some(why)) = (all.is_empty(), left_out.first()) {
         bail!("{why}");
     }
-    let (count, allowed) = (all.len(), allowed(all));
+    let (count, allowed) = (all.len(), only(allowed, all));
     if need.could_ever_fit(&allowed) {
         return Ok(true);
     }
@@ -96,9 +100,9 @@ fn is_possible(node: &Node, need: Need) -> Result<bool> {
         .iter()
         .map(|it| janitor_domain::text::units::Size(it.total_bytes).to_string());
     let have = match (allowed.len(), count) {
-        (0, _) => "CUDA_VISIBLE_DEVICES allows none of its GPUs".to_owned(),
+        (0, _) => "CUDA_VISIBLE_DEVICES or the scheduler allows none of its GPUs".to_owned(),
         (some, all) if some < all => format!(
-            "the GPUs that CUDA_VISIBLE_DEVICES allows have {}",
+            "the GPUs that this job may use have {}",
             Vec::from_iter(sizes).join(", ")
         ),
         _ => format!("its GPUs have {}", Vec::from_iter(sizes).join(", ")),
@@ -108,22 +112,40 @@ fn is_possible(node: &Node, need: Need) -> Result<bool> {
     Ok(false)
 }
 
-/// A scheduler or the user may have narrowed the choice already.
-fn allowed(mut rooms: Vec<Room>) -> Vec<Room> {
-    if let Ok(list) = std::env::var("CUDA_VISIBLE_DEVICES") {
-        let names = |room: &Room, name: &str| {
-            name.parse() == Ok(room.index)
-                || name.starts_with("GPU-") && room.uuid.starts_with(name)
+/// The UUIDs of the GPUs that the job may use. A scheduler or the user may have narrowed the choice already.
+fn allowed<'a>(node: &'a Node, dev_root: &Path) -> Vec<&'a str> {
+    // In a device cgroup, as under Slurm's `ConstrainDevices`, CUDA numbers only the GPUs that can be opened.
+    let can_open = |gpu: &&Gpu| {
+        let file = gpu
+            .minor
+            .map(|minor| dev_root.join(Device::Gpu(minor).file_name()));
+        let access = file.map(|file| rustix::fs::access(file, Access::READ_OK | Access::WRITE_OK));
+        !matches!(access, Some(Err(Errno::PERM | Errno::ACCESS)))
+    };
+    let list = std::env::var("CUDA_VISIBLE_DEVICES").ok();
+    let is_listed = |(number, gpu): &(usize, &Gpu)| {
+        let names = |name: &str| {
+            name.parse() == Ok(*number) || name.starts_with("GPU-") && gpu.uuid.starts_with(name)
         };
-        rooms.retain(|room| list.split(',').any(|name| names(room, name.trim())));
-    }
+        list.as_ref()
+            .is_none_or(|list| list.split(',').any(|name| names(name.trim())))
+    };
+    let numbered = node.report.gpus.iter().filter(can_open).enumerate();
+    numbered
+        .filter(is_listed)
+        .map(|(_, gpu)| &*gpu.uuid)
+        .collect()
+}
+
+fn only(allowed: &[&str], mut rooms: Vec<Room>) -> Vec<Room> {
+    rooms.retain(|room| allowed.contains(&&*room.uuid));
     rooms
 }
 
 /// It claims first and checks afterwards, so of two that overlap at least one sees the other.
-fn attempt(node: &Node, need: Need, claims: &Claims) -> Result<Attempt> {
+fn attempt(node: &Node, allowed: &[&str], need: Need, claims: &Claims) -> Result<Attempt> {
     let fitting = || -> Result<Vec<Room>> {
-        let rooms = allowed(rooms(node, &claims.of_others(&node.report)?).0);
+        let rooms = only(allowed, rooms(node, &claims.of_others(&node.report)?).0);
         Ok(need
             .met_by(&rooms, When::Now)
             .into_iter()

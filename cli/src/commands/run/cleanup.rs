@@ -38,7 +38,37 @@ pub struct Cleanup {
     pub grace_ms: u64,
 }
 
-fn leftovers() -> Result<BTreeSet<ProcessId>> {
+/// What the running agent has said. An agent of our own cannot read its records.
+#[derive(Default)]
+struct Restraints {
+    kept: BTreeSet<ProcessId>,
+    observe_only: bool,
+}
+
+impl Restraints {
+    fn learn(&mut self, node: &Node) {
+        let kept = node
+            .report
+            .groups
+            .iter()
+            .filter(|group| group.keep.is_some());
+        self.kept.extend(
+            kept.flat_map(|group| &group.processes)
+                .map(|member| member.id()),
+        );
+        self.observe_only |= node.report.observe_only;
+    }
+
+    fn keeps(&self, group: &Group) -> bool {
+        group.keep.is_some()
+            || group
+                .processes
+                .iter()
+                .any(|member| self.kept.contains(&member.id()))
+    }
+}
+
+pub fn leftovers() -> Result<BTreeSet<ProcessId>> {
     family::descendants(&["janitor-agent", super::ear::NAME])
 }
 
@@ -58,7 +88,7 @@ impl Cleanup {
 
     /// Ends as soon as nothing of the job is left.
     pub async fn watch_for_latecomers(&self, ending: Ending) {
-        let (started, mut control) = (Instant::now(), None);
+        let (started, mut control, mut restraints) = (Instant::now(), None, Restraints::default());
         while started.elapsed() < LATECOMERS_WITHIN && leftovers().is_ok_and(|it| !it.is_empty()) {
             tokio::time::sleep(PAUSE.max(started.elapsed() / 4)).await;
             family::reap_all_but(0);
@@ -66,7 +96,7 @@ impl Cleanup {
                 control = self.place.control().await.ok();
             }
             if let Some(it) = &mut control
-                && self.through(it, ending).await.is_err()
+                && self.through(it, ending, &mut restraints).await.is_err()
             {
                 control = None;
             }
@@ -77,18 +107,31 @@ impl Cleanup {
         if leftovers()?.is_empty() {
             return Ok(());
         }
-        let usual = async { self.through(&mut self.place.control().await?, ending).await };
+        let mut restraints = Restraints::default();
+        let usual = async {
+            self.through(&mut self.place.control().await?, ending, &mut restraints)
+                .await
+        };
         match usual.await {
             // The running agent has gone, or has had enough of this user's orders for now.
             Err(error) if !exit::is_final(&error) => {
-                self.through(&mut self.place.private_control().await?, ending)
-                    .await
+                self.through(
+                    &mut self.place.private_control().await?,
+                    ending,
+                    &mut restraints,
+                )
+                .await
             }
             ended => ended,
         }
     }
 
-    async fn through(&self, control: &mut Control, ending: Ending) -> Result<()> {
+    async fn through(
+        &self,
+        control: &mut Control,
+        ending: Ending,
+        restraints: &mut Restraints,
+    ) -> Result<()> {
         let mut has_tried_unpinning = false;
         for _ in 0..ROUNDS {
             let fresh = v1::ListRequest {
@@ -96,8 +139,9 @@ impl Cleanup {
                 ..Default::default()
             };
             let (node, ours) = (connect::only_node(control, fresh).await?, leftovers()?);
+            restraints.learn(&node);
             let (kept, left): (Vec<_>, Vec<_>) =
-                left_behind(&node, &ours).partition(|it| it.keep.is_some());
+                left_behind(&node, &ours).partition(|it| restraints.keeps(it));
             if left.is_empty() {
                 for group in kept {
                     remark!(
@@ -106,6 +150,9 @@ impl Cleanup {
                     );
                 }
                 return Ok(());
+            }
+            if restraints.observe_only {
+                return Err(Status::permission_denied("this machine's agent only observes").into());
             }
             let may_unpin = !has_tried_unpinning && node.capabilities.has(Capability::Unpin);
             let is_working_heir = |it: &&Group| {

@@ -1,5 +1,6 @@
 //! `run` itself, while the command runs: to its caller it behaves as the command would.
 
+use super::cleanup;
 use super::ear::Ear;
 use super::keeper::{self, Line, News, Task};
 use crate::host::family::{self, Ending};
@@ -16,6 +17,8 @@ pub async fn stand_in(task: Task) -> Result<Infallible> {
     let inbox = Inbox::open()?;
     // If the keeper is killed, the command and its leftovers come to us.
     prctl::set_child_subreaper(true)?;
+    // After `server & exec janitorctl run`, so do orphans that are not the command's.
+    let has_other_children = !cleanup::leftovers()?.is_empty();
     let mut line = keeper::start(&task)?;
     let command = match line.receive().context("the job's keeper has gone")? {
         News::Started(command) => command,
@@ -37,7 +40,13 @@ pub async fn stand_in(task: Task) -> Result<Infallible> {
         if signal != libc::SIGCHLD {
             pass_on(signal, command, &mut ear);
         } else if let Some(ending) = family::reap_all_but(command) {
-            task.cleanup.after(ending).await;
+            if has_other_children {
+                remark!(
+                    "janitorctl: the job's keeper was killed, so nothing is cleaned up: see `janitorctl --local ps`"
+                );
+            } else {
+                task.cleanup.after(ending).await;
+            }
             end_as(ending);
         }
     }
