@@ -34,3 +34,16 @@ pid_of() { wait_for test -s "/run/sim/pids/$1" && cat "/run/sim/pids/$1"; }
 
 is_running() { prints '^State:\s+[RS]' cat "/proc/$1/status"; }
 is_gone() { [ ! -e "/proc/$1" ] || prints '^State:\s+Z' cat "/proc/$1/status"; }
+
+# leave_in_cgroup PATH NAME: starts a process outside any container, but in this cgroup. It holds 1 GiB on GPU 1.
+leave_in_cgroup() (
+  for cgroup in $(findmnt --noheadings --raw --types cgroup,cgroup2 --output TARGET | grep ^/sys/fs/cgroup); do
+    for folder in ${1//\// }; do
+      mkdir -p "$cgroup/$folder"
+      [ ! -f "$cgroup/cpuset.mem_hardwall" ] || for file in cpuset.{cpus,mems}; do cat "$cgroup/$file" >"$cgroup/$folder/$file"; done
+      cgroup+=/$folder
+    done
+    echo $BASHPID >"$cgroup/cgroup.procs"
+  done
+  on_node $sim_programs/sim-job "alloc=1:1024 as=$2"
+)

@@ -49,18 +49,3 @@ events_of() {
     jq '[.items[] | select(.source.component == "gpu-janitor")]'
 }
 has_event() { gives "any(.reason == \"$2\")" events_of "$1"; }
-
-# leave_in_container POD ID NAME: starts a process on the node, in the cgroup that the pod's container with this id
-# would have. It then allocates 1 GiB on GPU 1.
-leave_in_container() {
-  local pods
-  pods=$(find /sys/fs/cgroup -type d -name "pod$(uid_of "$1")")
-  (
-    for pod in $pods; do
-      mkdir -p "$pod/$2"
-      [ ! -f "$pod/cpuset.mem_hardwall" ] || for file in cpuset.{cpus,mems}; do cat "$pod/$file" >"$pod/$2/$file"; done
-      echo $BASHPID >"$pod/$2/cgroup.procs"
-    done
-    on_node "${sim_programs:?}/sim-job" "alloc=1:1024 as=$3"
-  )
-}

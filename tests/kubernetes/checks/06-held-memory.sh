@@ -2,7 +2,7 @@
 # Memory that no process holds shows as a condition of the node.
 
 condition() { kubectl get node node7 --output json | jq --raw-output ".status.conditions[] | select(.type == \"$1\").status"; }
-check "the node's GPUMemoryHeld is not True while all memory is explained" test "$(condition GPUMemoryHeld)" != True
+check "the node's GPUMemoryHeld is not True while all memory is explained" prints '^(False)?$' condition GPUMemoryHeld
 
 # The simulated driver then also keeps what earlier pods had on that GPU.
 change_gpus '.gpus[1].leaks = true'

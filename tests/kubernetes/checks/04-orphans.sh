@@ -7,7 +7,7 @@ check "a trainer that crashes in a pod leaves an orphan" make_orphan train
 make_orphan loader
 worker=$(pid_of train-worker)
 check "the orphan has its pod's name and owner" gives '.job_names[0] == "research/train/main" and .owner == "alice"' group_of "$worker"
-names=(research/train/main research/train train "$(uid_of train)")
+names=(pod:research/train/main research/train/main research/train train "$(uid_of train)")
 for name in "${names[@]}"; do
   check "reclaim --job $name plans for it alone" \
     gives "[.plan.nodes[].targets[].processes[].pid] == [$worker]" ctl reclaim node7 --job "$name" --dry-run --json

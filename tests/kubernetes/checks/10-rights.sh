@@ -18,7 +18,7 @@ upgrade --set controller.nodeConditions=false
 check "controller.nodeConditions=false takes the other" equals "$events" rights_of "$controller"
 upgrade --set controller.events=false,controller.nodeConditions=false
 check "with both off it has none" equals '' rights_of "$controller"
-settled
+check "its pods roll out without them" settled
 start_leaking_pod untold
 make_orphan untold
 ctl reclaim node7 --job research/untold --yes
@@ -35,6 +35,12 @@ has_failed_a_probe() {
 }
 eventually "it runs, and is not Ready" has_failed_a_probe
 check "by now, the reclaim with Events off has left none" gives 'length == 0' events_of untold
+
+# The release's chart has no service account, so a Deployment that still named one could make no pod.
+upgrade
+helm rollback gpu-janitor 1
+check "after helm rollback to the release, the controller names no service account" \
+  gives '.spec.template.spec.serviceAccountName == null' kubectl get "$controller" --output json
 
 helm uninstall gpu-janitor
 eventually "helm uninstall removes every pod" gives '.items == []' kubectl get pods --output json

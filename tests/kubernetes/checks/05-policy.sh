@@ -39,7 +39,7 @@ check "kubectl describe shows them" prints 'GPUMemoryReclaimed .* gpu-janitor ' 
 # These two are the older orphans, so their warnings would have come first.
 for name in exempt exempt-by-uid; do
   check "the pod $name keeps its orphan" is_held $name-trainer
-  check "it is not warned" gives 'length == 0' events_of $name
+  check "it has no Event" gives 'length == 0' events_of $name
 done
 apply_policy <<<'mode = "observe"'
 

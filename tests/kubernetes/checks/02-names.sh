@@ -3,8 +3,6 @@
 
 start_pod annotated 'alloc=1:1024 as=annotated' '.metadata.annotations["example.com/submitted-by"] = "chen" | .spec.hostPID = true'
 start_pod plain 'alloc=1:1024 as=plain' '.spec.shareProcessNamespace = true'
-# For 6-ended-job.sh, whose minute then passes beside the other checks.
-start_pod half-done as=half-done '.spec.containers += [.spec.containers[0] + {name: "finished", command: ["true"]}]'
 healthy=$(pid_of healthy) uid=$(uid_of healthy)
 
 eventually "a pod's group has its uid, namespace, pod and container" gives "
@@ -28,13 +26,3 @@ check "a plan to kill a kubectl exec does not" \
   gives 'test("\\bkill +bob") and (contains("ends the container") | not)' jq --raw-input --slurp . <(kill_plan visitor)
 kill "$(pid_of visitor)"
 research delete pod annotated plain --wait=false
-
-# As after a fault of the runtime, a process is left in the cgroup of a container that is over.
-finished() { research get pod half-done --output json | jq --exit-status --raw-output '.status.containerStatuses[] | select(.name == "finished").state.terminated.containerID | values | ltrimstr("containerd://")'; }
-wait_for finished
-leave_in_container half-done "$(finished)" exited
-leave_in_container half-done "$(openssl rand -hex 32)" unknown
-for name in exited unknown; do
-  eventually "one answer of the runtime does not make an orphan of a process in an $name container" \
-    gives '.job.kind == "pod" and .verdict != "orphan"' group_of "$(pid_of $name)"
-done
