@@ -167,6 +167,7 @@ async fn report(
             executor: &parts.executor,
             spool,
             contact: &parts.contact,
+            controller_version: None,
         }
         .run(token.is_some())
         .await;

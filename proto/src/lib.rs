@@ -21,6 +21,9 @@ pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descrip
 /// Where the agent of a node serves `janitorctl --local`.
 pub const AGENT_SOCKET: &str = "/run/gpu-janitor/agent.sock";
 
+/// The controller's version, in the metadata of its answer to `Agent.Link`. The first release sends none.
+pub const VERSION_HEADER: &str = "janitor-version";
+
 /// Room for a plan that covers a large fleet.
 pub const MOST_MESSAGE_BYTES: usize = 64 << 20;
 

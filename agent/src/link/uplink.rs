@@ -41,6 +41,8 @@ pub struct Uplink<'a> {
     pub executor: &'a Executor,
     pub spool: &'a Spool,
     pub contact: &'a Contact,
+    /// That of the controller on the last link.
+    pub controller_version: Option<Vec<u8>>,
 }
 
 /// The controller no longer takes this node's certificate.
@@ -124,10 +126,9 @@ impl Uplink<'_> {
         }))
         .await?;
         let greeting = async {
-            let mut downward = client
-                .link(ReceiverStream::new(outgoing))
-                .await?
-                .into_inner();
+            let answer = client.link(ReceiverStream::new(outgoing)).await?;
+            self.note_version(answer.metadata());
+            let mut downward = answer.into_inner();
             Ok((
                 downward.message().await?.and_then(|message| message.kind),
                 downward,
@@ -146,6 +147,20 @@ impl Uplink<'_> {
         }));
         self.spool.acknowledge(cursor);
         self.converse(link, downward, channel).await
+    }
+
+    /// An older controller has dropped the fields that it did not know, so its successor is told everything.
+    fn note_version(&mut self, metadata: &tonic::metadata::MetadataMap) {
+        let version = metadata.get(janitor_proto::VERSION_HEADER);
+        let version = version.map_or(Vec::new(), |it| it.as_bytes().to_vec());
+        if self
+            .controller_version
+            .replace(version.clone())
+            .is_some_and(|last| last != version)
+        {
+            let observer = self.observer.clone();
+            tokio::spawn(async move { observer.tell_all().await });
+        }
     }
 
     async fn converse(

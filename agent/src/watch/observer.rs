@@ -103,6 +103,11 @@ impl Observer {
     /// A full scan for a plan of the controller's, which needs the facts that no change carries.
     pub async fn full_look_for_controller(&self) -> Arc<Look> {
         self.measured(Depth::Full, FULL_WINDOW_MS).await;
+        self.tell_all().await
+    }
+
+    /// Has the whole report sent to the controller, and not only what has changed.
+    pub async fn tell_all(&self) -> Arc<Look> {
         self.ask(Depth::Routine, true).await
     }
 

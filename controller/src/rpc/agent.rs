@@ -158,9 +158,14 @@ impl v1::agent_server::Agent for Api {
             let _turn = session.api.limiter.links.acquire().await;
             let _ = sessions::close(&session.api.pool, &[(session.node, session.id)]).await;
         });
-        Ok(Response::new(Box::pin(
+        let mut answer = Response::<Self::LinkStream>::new(Box::pin(
             tokio_stream::wrappers::ReceiverStream::new(outgoing),
-        )))
+        ));
+        let version = tonic::metadata::MetadataValue::from_static(env!("CARGO_PKG_VERSION"));
+        answer
+            .metadata_mut()
+            .insert(janitor_proto::VERSION_HEADER, version);
+        Ok(answer)
     }
 
     async fn identify(

@@ -209,3 +209,33 @@ fn todays_agent_restores_what_the_released_one_parked() {
         .says("restored 1 parked job");
     assert_eq!(node.used_mib(0), 8200);
 }
+
+/// A Helm upgrade replaces both at once, so the agent may come first.
+#[test]
+fn what_the_released_controller_dropped_is_sent_again_to_todays() {
+    let (mut controller, mut node) = (Released.runs(Controller::start), Node::new());
+    let token = Released.runs(|| controller.token(""));
+    node.start("alloc=0:1024 as=job", ["job"]);
+    node.start_agent(&format!("--node-name node7 --join {token}"));
+    let stored_group = |controller: &Controller| {
+        controller
+            .ctl("ps --json")
+            .nodes()
+            .pop()?
+            .report
+            .groups
+            .pop()
+    };
+    until(
+        "the released controller has it, with all that will change",
+        || {
+            Released
+                .runs(|| stored_group(&controller))
+                .filter(|group| group.busy.is_some())
+        },
+    );
+    controller.restart();
+    until("today's knows of its parent", || {
+        stored_group(&controller).filter(|group| group.has_parent)
+    });
+}
