@@ -11,6 +11,16 @@ use std::{fs::File, os::fd::AsRawFd};
 const PROCMAP_QUERY: u32 = 0xC068_6611;
 /// PROCMAP_QUERY_COVERING_OR_NEXT_VMA and PROCMAP_QUERY_FILE_BACKED_VMA.
 const NEXT_OF_A_FILE: u64 = 0x10 | 0x20;
+const PROCMAP_QUERY_VMA_SHARED: u64 = 0x08;
+
+/// Which of a process's mappings to go through.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Scope {
+    All,
+    /// CUDA and NVML make only shared ones, and nearly all others are private. A kernel before 6.11
+    /// cannot skip those, and then all are read.
+    Shared,
+}
 
 /// The mapped files that are no device of ours, by device and inode. It lasts for one scan.
 #[derive(Default)]
@@ -39,9 +49,10 @@ pub fn find(
     folder: &Folder,
     devices: &Devices,
     others: &OtherFiles,
+    scope: Scope,
 ) -> io::Result<BTreeSet<Device>> {
     let maps = folder.open("maps")?;
-    by_query(folder, &maps, devices, others).or_else(|_| by_text(folder, maps, devices))
+    by_query(folder, &maps, devices, others, scope).or_else(|_| by_text(folder, maps, devices))
 }
 
 /// From Linux 6.11 on. It is quicker, since the kernel spells out only the paths that we ask for.
@@ -50,9 +61,10 @@ fn by_query(
     maps: &File,
     devices: &Devices,
     others: &OtherFiles,
+    scope: Scope,
 ) -> io::Result<BTreeSet<Device>> {
     let (mut found, mut address, mut last, mut name) = (BTreeSet::new(), 0, None, [0; 4096]);
-    while let Some(mapping) = query(maps, address, &mut [])? {
+    while let Some(mapping) = query(maps, scope, address, &mut [])? {
         let file = (
             rustix::fs::makedev(mapping.major, mapping.minor),
             mapping.inode,
@@ -61,7 +73,7 @@ fn by_query(
         if last.replace(file) == Some(file) || others.0.read().contains(&file) {
             continue;
         }
-        let named = query(maps, mapping.start, &mut name)?
+        let named = query(maps, scope, mapping.start, &mut name)?
             .filter(|named| (named.start, named.inode) == (mapping.start, mapping.inode));
         let path = &name[..named
             .ok_or(io::ErrorKind::Interrupted)?
@@ -83,7 +95,7 @@ fn by_query(
 
 /// The first mapping of a file that ends after this address.
 #[allow(unsafe_code)]
-fn query(maps: &File, address: u64, name: &mut [u8]) -> io::Result<Option<Query>> {
+fn query(maps: &File, scope: Scope, address: u64, name: &mut [u8]) -> io::Result<Option<Query>> {
     let (name_size, name_address) = (
         name.len() as u32,
         if name.is_empty() {
@@ -94,7 +106,10 @@ fn query(maps: &File, address: u64, name: &mut [u8]) -> io::Result<Option<Query>
     );
     let mut query = Query {
         size: size_of::<Query>() as u64,
-        flags: NEXT_OF_A_FILE,
+        flags: match scope {
+            Scope::All => NEXT_OF_A_FILE,
+            Scope::Shared => NEXT_OF_A_FILE | PROCMAP_QUERY_VMA_SHARED,
+        },
         address,
         name_size,
         name_address,
@@ -180,8 +195,10 @@ mod tests {
             mapped
         );
         assert_eq!(
-            [(); 2].map(|()| find(&folder, &devices, &others).unwrap()),
+            [(); 2].map(|()| find(&folder, &devices, &others, Scope::All).unwrap()),
             [mapped.clone(), mapped]
         );
+        let shared = find(&folder, &devices, &others, Scope::Shared).unwrap();
+        assert!(shared.contains(&Device::Gpu(3)));
     }
 }

@@ -3,7 +3,7 @@
 use super::devices::Devices;
 use super::folder::{Folder, cpu_time_ns};
 use super::mappings;
-use super::mappings::OtherFiles;
+use super::mappings::{OtherFiles, Scope};
 use janitor_domain::observe::witness::Ending;
 use janitor_domain::observe::{Device, Executable, Pid, Process, State, job};
 use janitor_domain::text;
@@ -47,7 +47,9 @@ pub enum Extent {
     /// Its parent, state and counters.
     Counters(Box<Sighting>),
     Descriptors(Box<Sighting>),
-    /// Its descriptors and mappings.
+    /// Its descriptors and its shared mappings.
+    FirstLook,
+    /// Its descriptors and all its mappings.
     Holdings,
     Whole,
 }
@@ -87,6 +89,10 @@ impl Reader {
     pub fn read(&self, pid: Pid, extent: Extent) -> io::Result<Sighting> {
         let (leader, at_ns) = (Folder::of(pid)?, cpu_time_ns(pid));
         let in_detail = matches!(extent, Extent::Counters(_) | Extent::Whole);
+        let scope = match extent {
+            Extent::FirstLook => Scope::Shared,
+            _ => Scope::All,
+        };
         let updated = match extent {
             Extent::Counters(earlier) => update(&leader, *earlier, |sighting| {
                 if at_ns.is_none() || at_ns != sighting.descriptors_at_ns {
@@ -103,35 +109,47 @@ impl Reader {
                 sighting.descriptors_at_ns = at_ns;
                 self.descriptors(&leader, sighting)
             }),
-            Extent::Holdings | Extent::Whole => None,
+            Extent::FirstLook | Extent::Holdings | Extent::Whole => None,
         };
         if let Some(updated) = updated {
             return Ok(updated);
         }
-        let sighting = self.read_steadily(&leader, pid, in_detail)?;
+        let sighting = self.read_steadily(&leader, pid, in_detail, scope)?;
         Ok(Sighting {
             descriptors_at_ns: at_ns,
-            mappings_at_ns: at_ns,
+            mappings_at_ns: at_ns.filter(|_| scope == Scope::All),
             is_whole: in_detail,
             ..sighting
         })
     }
 
-    fn read_steadily(&self, leader: &Folder, pid: Pid, in_detail: bool) -> io::Result<Sighting> {
-        let first = self.read_from(leader, pid, in_detail)?;
+    fn read_steadily(
+        &self,
+        leader: &Folder,
+        pid: Pid,
+        in_detail: bool,
+        scope: Scope,
+    ) -> io::Result<Sighting> {
+        let first = self.read_from(leader, pid, in_detail, scope)?;
         // A process that exits or calls exec meanwhile leaves a mixture of before and after.
         let now = leader.stat()?;
         let changed = first.task == pid
             && first.process.state != State::Dead
             && (is_exiting(&now) || image(&now) != first.process.image);
         if changed {
-            self.read_from(leader, pid, in_detail)
+            self.read_from(leader, pid, in_detail, scope)
         } else {
             Ok(first)
         }
     }
 
-    fn read_from(&self, leader: &Folder, pid: Pid, in_detail: bool) -> io::Result<Sighting> {
+    fn read_from(
+        &self,
+        leader: &Folder,
+        pid: Pid,
+        in_detail: bool,
+        scope: Scope,
+    ) -> io::Result<Sighting> {
         let stat = leader.stat()?;
         let mut sighting = Sighting {
             process: outline(&stat),
@@ -161,7 +179,7 @@ impl Reader {
         }
         let holdings = self
             .descriptors(folder, &mut sighting)
-            .and_then(|()| mappings::find(folder, &self.devices, &self.other_files))
+            .and_then(|()| mappings::find(folder, &self.devices, &self.other_files, scope))
             .map(|found| sighting.process.mappings = found);
         let detail = if in_detail {
             self.detail(leader, folder, &mut sighting.process)

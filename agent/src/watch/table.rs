@@ -12,7 +12,8 @@
 //!    time and the image are the same.
 //! 4. **From `Quick` on, nothing in the sightings is carried over.** Only such a scan may accuse.
 //! 5. **A `Full` scan finds every holder.** A shallower one may miss an old process that has opened the
-//!    device without making a context, until the sweep reaches it.
+//!    device without making a context, or one that has only a private mapping of it, until the sweep
+//!    reaches it.
 
 use super::Depth;
 use super::sweep::Sweep;
@@ -212,7 +213,10 @@ impl Table {
         let new = born
             .keys()
             .filter(|pid| !wanted.pids.contains(pid))
-            .map(|pid| (*pid, Extent::Holdings));
+            .map(|pid| match wanted.depth {
+                Depth::Full => (*pid, Extent::Holdings),
+                _ => (*pid, Extent::FirstLook),
+            });
         let jobs: Vec<_> = self
             .known
             .iter()
