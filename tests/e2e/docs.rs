@@ -85,10 +85,10 @@ fn the_commands_run_against_a_simulated_node7() {
             .iter()
             .any(|it| line.contains(it));
         let (name, rest) = line.split_once(' ').unwrap();
-        let script = format!(
-            "exec \"$0\" {rest} {}",
-            if is_only_parsed { "--help" } else { "" }
-        );
+        let script = match is_only_parsed {
+            true => format!("exec \"$0\" {} --help", rest.split(" -- ").next().unwrap()),
+            false => format!("exec \"$0\" {rest}"),
+        };
         let ours = node.program(name);
         let mut shell = Command::new("sh");
         shell

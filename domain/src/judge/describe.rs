@@ -40,7 +40,7 @@ pub fn group(
         container_init: draft
             .members
             .iter()
-            .find(|member| containers::is_init(node, member))
+            .find(|member| containers::is_init(&node.tree, member, node.parentage(member)))
             .map(|member| member.pid),
         command: eldest.command(),
         processes: draft

@@ -82,12 +82,17 @@ impl<'a> NodeView<'a> {
         &self.parentage[&process.pid]
     }
 
+    pub fn is_started_by_runtime(&self, process: &Process) -> bool {
+        let has_mark = self.mark(process).is_some();
+        containers::is_started_by_runtime(&self.tree, process, self.parentage(process), has_mark)
+    }
+
     /// Whether its parent is known to have died, or is a program that only ever adopts or supervises.
     pub fn is_parentless(&self, process: &Process) -> bool {
         let adopter = |parent| self.tree.adopts(parent, process, self.mark(process));
         !process.namespace_init
             && (self.parentage(process).adopted || self.tree.parent(process).is_some_and(adopter))
-            && !containers::is_started_by_runtime(self, process)
+            && !self.is_started_by_runtime(process)
     }
 
     /// Whether a living process has started it, or the script that it runs in.
@@ -117,7 +122,7 @@ impl<'a> NodeView<'a> {
             let parentage = self.parentage(inner);
             let is_own_job = parentage.by_hand
                 || inner.namespace_init
-                || containers::is_started_by_runtime(self, inner)
+                || self.is_started_by_runtime(inner)
                 || self.mark(inner).is_some_and(|mark| mark.separate_jobs);
             let is_last = is_own_job || parentage.replaced || self.is_parentless(inner);
             self.tree

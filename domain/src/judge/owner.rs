@@ -40,7 +40,7 @@ pub fn attribute(node: &NodeView, draft: &DraftGroup, group: &mut Group) {
 fn name_job(node: &NodeView, process: &Process, group: &mut Group) {
     let believes = node.site.believe_claims;
     group.job = Job::of_cgroup(&process.cgroup);
-    if let Some(container) = containers::of(node, process) {
+    if let Some(container) = containers::of(node.snapshot, process) {
         (group.job_names, group.pod) = (container.job_names(), container.pod.clone());
     }
     let is_in_container = group
@@ -83,7 +83,7 @@ fn owner(node: &NodeView, process: &Process, job: Option<&Job>) -> String {
         })
         .or_else(|| {
             Some(
-                containers::of(node, process)?
+                containers::of(node.snapshot, process)?
                     .pod
                     .as_ref()?
                     .namespace

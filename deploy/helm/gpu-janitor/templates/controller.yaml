@@ -26,6 +26,8 @@ spec:
       {{- include "janitor.pod" $self | nindent 6 }}
       {{- if or $controller.events $controller.nodeConditions }}
       serviceAccountName: {{ include "janitor.name" $self }}
+      # The API server fills in each of these from the other, so Helm can remove one only if it has set both.
+      serviceAccount: {{ include "janitor.name" $self }}
       {{- else }}
       automountServiceAccountToken: false
       {{- end }}

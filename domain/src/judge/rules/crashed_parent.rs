@@ -81,7 +81,7 @@ fn crash(node: &NodeView, top: &Process) -> Option<String> {
     let pid = parentage
         .parent
         .filter(|_| !parentage.by_hand && !top.namespace_init)
-        .filter(|_| !crate::judge::containers::is_started_by_runtime(node, top))?
+        .filter(|_| !node.is_started_by_runtime(top))?
         .pid;
     let name = if parentage.name.is_empty() {
         String::new()

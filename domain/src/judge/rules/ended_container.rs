@@ -14,7 +14,7 @@ const PROOF_MS: u64 = 60_000;
 
 pub fn check(node: &NodeView, draft: &DraftGroup) -> Option<Finding> {
     let eldest = draft.members[0];
-    let over = containers::of(node, eldest)?.over.as_ref()?;
+    let over = containers::of(node.snapshot, eldest)?.over.as_ref()?;
     // A leftover may go on forking, so it is the roots that must be older than the answer.
     if node.start_ms(draft.roots().last()?) > over.first_asked_ms {
         return None;
