@@ -22,7 +22,11 @@ def start(fleet, jobs, flags, shape, ready=1):
 
 def run_cleans_up(fleet, jobs):
     baseline = used_mib()
-    for shape, ready, victim in [("fork", 1, "command"), ("pool spawn", 2, "run"), ("loader stuck", 1, "run")]:
+    for shape, ready, victim in [
+        ("fork", 1, "command"),
+        ("pool spawn", 2, "run"),
+        ("loader stuck", 1, "run"),
+    ]:
         job = start(fleet, jobs, "--memory 10GiB", shape, ready)
         if victim == "command":
             job.signal(min(job.holders()), signal.SIGKILL)
