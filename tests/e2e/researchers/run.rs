@@ -278,3 +278,37 @@ fn a_child_from_before_run_is_never_taken_for_the_jobs() {
     running.wait_for("nothing is cleaned up");
     assert!(server.is_alive());
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_keep_holds_when_the_running_agent_has_had_enough_of_the_users_orders() {
+    let mut node = Node::new();
+    node.start_agent("");
+    std::fs::create_dir(node.path("bin")).unwrap();
+    let mut copy = std::process::Command::new("cp");
+    run(copy
+        .arg(program("sim-job").get_program())
+        .arg(node.path("bin")))
+    .exits(0);
+    let steps = "fork[ setsid exec=python|serve.py alloc=1:1024 as=server ] alloc=0:4096 fork[ as=heir ] as=job";
+    let mut command = node.command_as(1234, "run --");
+    let mut running = Daemon::start(
+        command.arg(node.path("bin/sim-job")).arg(steps),
+        &node.path("run.log"),
+    );
+    let [job, heir, server] = ["job", "heir", "server"].map(|name| node.process(name));
+    until("the agent has had enough", || {
+        let kept = node.ctl_as(1234, &format!("keep {}", server.pid));
+        kept.stderr.contains("30 orders and keeps").then_some(())
+    });
+    let keeper = parent(&node, &job);
+    job.kill();
+    running.wait_for("as you asked with `keep`");
+    assert_eq!(
+        [&heir, &server].map(Process::is_alive),
+        [false, true],
+        "{}",
+        running.log()
+    );
+    keeper.kill();
+}
