@@ -6,6 +6,7 @@ use clap::Args;
 use futures_util::{Stream, StreamExt, TryStreamExt};
 use hyper_util::rt::TokioIo;
 use janitor_domain::access::Role;
+use janitor_domain::record::history::AuditEntry;
 use janitor_domain::report::Node;
 use janitor_proto::credentials::{Credentials, ask_for_trust, parse_address};
 use janitor_proto::v1::control_client::ControlClient;
@@ -256,6 +257,12 @@ impl Place {
         Ok(v1::access_client::AccessClient::new(
             self.controller().await?,
         ))
+    }
+
+    /// One page of the audit log.
+    pub async fn audit(&self, query: v1::Query) -> Result<Vec<AuditEntry>> {
+        let page = self.history().await?.audit(query).await?.into_inner();
+        Ok(Vec::from_wire(page.entries)?)
     }
 
     pub async fn nodes(&self, request: v1::ListRequest) -> Result<Vec<Node>> {

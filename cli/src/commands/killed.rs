@@ -3,7 +3,7 @@
 use crate::connect::Place;
 use anyhow::Result;
 use janitor_domain::observe::Pid;
-use janitor_domain::record::history::{AuditEntry, Loss, Query};
+use janitor_domain::record::history::{Loss, Query};
 use janitor_domain::report::{Group, Node};
 use janitor_proto::{Wire, v1};
 use jiff::Timestamp;
@@ -44,15 +44,7 @@ async fn in_the_audit_log(place: &Place, node: &Node, pid: Pid) -> Result<Vec<Lo
         ..Query::default()
     };
     let query: v1::Query = query.into_wire();
-    let entries = Vec::<AuditEntry>::from_wire(
-        place
-            .history()
-            .await?
-            .audit(query)
-            .await?
-            .into_inner()
-            .entries,
-    )?;
+    let entries = place.audit(query).await?;
     let mut losses = Vec::new();
     for order in entries
         .iter()

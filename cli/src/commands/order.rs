@@ -7,7 +7,7 @@ use janitor_domain::act::outcome::Outcome;
 use janitor_domain::record::history::AuditEntry;
 use janitor_domain::report::Group;
 use janitor_domain::text::units::size_or_unknown;
-use janitor_proto::{Wire, v1};
+use janitor_proto::v1;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  janitorctl order 41")]
@@ -25,15 +25,7 @@ pub async fn run(place: &Place, Arguments { id, json }: Arguments) -> anyhow::Re
         after_id: Some(0),
         ..Default::default()
     };
-    let entries = Vec::<AuditEntry>::from_wire(
-        place
-            .history()
-            .await?
-            .audit(query)
-            .await?
-            .into_inner()
-            .entries,
-    )?;
+    let entries = place.audit(query).await?;
     let order = entries
         .first()
         .with_context(|| format!("there is no order {id}: see `janitorctl audit`"))?;

@@ -60,8 +60,7 @@ pub async fn run(place: &Place, Arguments { json }: Arguments) -> Result<Exit> {
 /// The agent knows a caller by the effective uid.
 fn on_this_machine(json: bool) {
     let uid = nix::unistd::geteuid();
-    let user = nix::unistd::User::from_uid(uid).ok().flatten();
-    let name = user.map_or(uid.to_string(), |user| user.name);
+    let name = crate::reader::account_name();
     let host = nix::unistd::gethostname().unwrap_or_default();
     let host = host.to_string_lossy();
     if json {
