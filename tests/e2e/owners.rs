@@ -30,7 +30,7 @@ fn every_channel_is_told_once_and_a_dead_receiver_holds_up_none() {
         .change(|machine| machine.gpus[1].leaks = true)
         .unwrap();
     controller
-        .apply(&format!("mode = 'enforce'\n{RULE}warn = '1s'"))
+        .apply(&format!("mode = 'enforce'\n{RULE}warn = '1h'"))
         .exits(0);
 
     let keep = format!(
@@ -55,8 +55,15 @@ fn every_channel_is_told_once_and_a_dead_receiver_holds_up_none() {
         "{mail}"
     );
     terminal.wait_for(&keep);
-    terminal.wait_for(r"was killed: python <!channel>\u{1b}[2J");
     smtp.wait_for("RCPT TO:<robert@example.net>");
+    // A warning whose job has gone is dropped, so nothing is killed until all have arrived.
+    for receiver in [&json, &slack] {
+        until("all are warned", || {
+            (receiver.with("will be killed").len() == 3).then_some(())
+        });
+    }
+    controller.ctl("reclaim n1 --yes").says("still-held");
+    terminal.wait_for(r"was killed: python <!channel>\u{1b}[2J");
     assert!(
         smtp.wait_for("GPU memory is still held on n1")
             .contains("RCPT TO:<ops@example.org>")

@@ -63,6 +63,7 @@ fn with_the_mail_server_down_a_rule_waits_and_no_warning_comes_after_its_kill() 
         .apply(&format!("mode = 'enforce'\n{}", rules.concat()))
         .exits(0);
     carols.wait();
+    warnings.wait_for("what alice's ended job left on n1");
     assert!(alices.is_alive());
     controller
         .ctl("status")
@@ -103,12 +104,8 @@ fn with_the_mail_server_down_a_rule_waits_and_no_warning_comes_after_its_kill() 
 
     bobs.wait_for("was killed");
     assert_eq!(
-        (
-            bobs.with("alice").len(),
-            warnings.with("was killed").len(),
-            warnings.with("will be killed").len()
-        ),
-        (0, 0, 3)
+        (bobs.with("alice").len(), warnings.with("was killed").len()),
+        (0, 0)
     );
 }
 

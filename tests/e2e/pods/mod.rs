@@ -161,8 +161,13 @@ mod as_root {
                 (plan.contains("kill ") && plan.contains("in pod:nlp/train-0/main")).then_some(())
             });
         }
-        let rule = "mode = 'enforce'\n[[rule]]\nname = 'r'\nverdict = 'orphan'\njob = 'nlp/*'\naction = 'reclaim'\nafter = '1s'\nwarn = '1s'";
+        let rule = "mode = 'enforce'\n[[rule]]\nname = 'r'\nverdict = 'orphan'\njob = 'nlp/*'\naction = 'reclaim'\nafter = '1s'\nwarn = '1h'";
         controller.apply(rule).exits(0);
+        // A warning whose job has gone is dropped.
+        api.wait_for("GPUReclaimPending");
+        controller
+            .ctl("reclaim n1 --job nlp/train-0 --yes")
+            .exits(0);
         heir.wait();
         for reason in ["GPUReclaimPending", "GPUMemoryReclaimed"] {
             let event: serde_json::Value = serde_json::from_str(&api.wait_for(reason)).unwrap();
