@@ -7,7 +7,8 @@ use std::collections::BTreeMap;
 use std::os::unix::fs::DirEntryExt;
 
 const LISTING_MS: u64 = 30_000;
-const MOST_TRIED: Pid = 2000;
+/// Trying so many costs about as much as listing 2,000 processes.
+const MOST_TRIED: Pid = 10_000;
 
 #[derive(Default)]
 pub struct Census {

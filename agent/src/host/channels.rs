@@ -4,9 +4,8 @@ use super::folder::Folder;
 use janitor_domain::observe::Pid;
 use janitor_domain::observe::channel::{Channel, End, PipeHolder};
 use janitor_domain::text;
-use rustix::fs::{AtFlags, Dir, FileType, StatxFlags};
+use rustix::fs::{AtFlags, FileType, StatxFlags};
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::CStr;
 use std::fs::File;
 use std::io;
 
@@ -17,7 +16,7 @@ pub struct PipeSearch(BTreeMap<u64, Vec<PipeHolder>>);
 /// `connection` says where a socket leads, if it is connected.
 pub fn of(task: Pid, mut connection: impl FnMut(u64) -> Option<End>) -> io::Result<Vec<Channel>> {
     let mut channels = Vec::new();
-    for_each_descriptor(task, |table, name, link| {
+    Folder::of(task)?.for_each_descriptor(|table, name, link| {
         let found = if let Some(inode) = inode(link, "pipe:[") {
             ends(table, name)
                 .into_iter()
@@ -28,7 +27,7 @@ pub fn of(task: Pid, mut connection: impl FnMut(u64) -> Option<End>) -> io::Resu
         } else {
             Vec::from_iter(named_pipe(table, name, link).map(|inode| (inode, End::ReadsNamedPipe)))
         };
-        let is_standard = [c"0", c"1", c"2"].contains(&name);
+        let is_standard = ["0", "1", "2"].contains(&name);
         channels.extend(found.into_iter().map(|(inode, end)| Channel {
             inode,
             end,
@@ -71,15 +70,12 @@ fn search(
     let mut holders: BTreeMap<_, Vec<_>> = pipes.iter().map(|inode| (*inode, Vec::new())).collect();
     for pid in pids {
         // It may have exited, or be another user's while we are not root.
-        let _ = for_each_descriptor(pid, |table, descriptor, link| {
+        let Ok(folder) = Folder::of(pid) else {
+            continue;
+        };
+        let _ = folder.for_each_descriptor(|table, descriptor, link| {
             if let Some(holders) = inode(link, "pipe:[").and_then(|inode| holders.get_mut(&inode)) {
-                let name = text::line(
-                    Folder::of(pid)
-                        .and_then(|it| it.line("comm"))
-                        .unwrap_or_default()
-                        .trim(),
-                    64,
-                );
+                let name = text::line(folder.line("comm").unwrap_or_default().trim(), 64);
                 holders.extend(ends(table, descriptor).into_iter().map(|end| PipeHolder {
                     pid,
                     name: name.clone(),
@@ -89,17 +85,6 @@ fn search(
         });
     }
     holders
-}
-
-fn for_each_descriptor(task: Pid, mut visit: impl FnMut(&File, &CStr, &[u8])) -> io::Result<()> {
-    let table = Folder::of(task)?.open("fd")?;
-    for entry in Dir::read_from(&table)? {
-        let entry = entry?;
-        if let Ok(link) = rustix::fs::readlinkat(&table, entry.file_name(), Vec::new()) {
-            visit(&table, entry.file_name(), link.as_bytes());
-        }
-    }
-    Ok(())
 }
 
 fn inode(link: &[u8], prefix: &str) -> Option<u64> {
@@ -112,7 +97,7 @@ fn inode(link: &[u8], prefix: &str) -> Option<u64> {
 }
 
 /// The permissions of a descriptor's link say how it was opened.
-fn ends(table: &File, name: &CStr) -> Vec<End> {
+fn ends(table: &File, name: &str) -> Vec<End> {
     let mode =
         rustix::fs::statat(table, name, AtFlags::SYMLINK_NOFOLLOW).map_or(0, |stat| stat.st_mode);
     [(libc::S_IRUSR, End::Reads), (libc::S_IWUSR, End::Writes)]
@@ -122,7 +107,7 @@ fn ends(table: &File, name: &CStr) -> Vec<End> {
         .collect()
 }
 
-fn named_pipe(table: &File, name: &CStr, link: &[u8]) -> Option<u64> {
+fn named_pipe(table: &File, name: &str, link: &[u8]) -> Option<u64> {
     if !link.starts_with(b"/") || link.ends_with(b" (deleted)") {
         return None;
     }

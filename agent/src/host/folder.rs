@@ -2,8 +2,12 @@
 
 use janitor_domain::observe::{Pid, ProcessId};
 use procfs::{FromRead, process::Stat};
-use rustix::fs::{Dir, Mode, OFlags};
+use rustix::fs::{Dir, Mode, OFlags, RawDir, SeekFrom};
+use rustix::io::Errno;
+use std::fmt::Write;
+use std::fs::File;
 use std::io::{self, Read};
+use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 
 pub struct Folder(pub OwnedFd);
@@ -23,7 +27,7 @@ impl Folder {
         (folder.stat().ok()?.starttime == id.start_ticks).then_some(folder)
     }
 
-    pub fn open(&self, name: &str) -> io::Result<std::fs::File> {
+    pub fn open(&self, name: &str) -> io::Result<File> {
         Ok(rustix::fs::openat(
             &self.0,
             name,
@@ -68,6 +72,43 @@ impl Folder {
             .collect())
     }
 
+    /// Hands over the folder `fd`, and each descriptor's name there and where it leads.
+    pub fn for_each_descriptor(&self, mut visit: impl FnMut(&File, &str, &[u8])) -> io::Result<()> {
+        let table = self.open("fd")?;
+        let (mut name, mut link) = (String::new(), [0; libc::PATH_MAX as usize]);
+        let mut is_open = |number: u32| {
+            name.clear();
+            let _ = write!(name, "{number}");
+            match rustix::fs::readlinkat_raw(&table, name.as_str(), &mut link[..]) {
+                Ok(length) => visit(&table, &name, &link[..length]),
+                Err(Errno::NOENT) => return Ok(false),
+                Err(Errno::NAMETOOLONG) => {}
+                Err(error) => return Err(error),
+            }
+            Ok(true)
+        };
+        // Listing a descriptor costs nearly as much as reading it, and most are numbered from 0 with no gap.
+        let mut first_gap = 0;
+        while is_open(first_gap)? {
+            first_gap += 1;
+        }
+        // The listing begins with `.` and `..`. If it cannot skip ahead, it only takes longer.
+        let _ = rustix::fs::seek(&table, SeekFrom::Start(u64::from(first_gap) + 2));
+        let mut room = [MaybeUninit::uninit(); 8192];
+        let mut entries = RawDir::new(&table, &mut room);
+        while let Some(entry) = entries.next() {
+            let number = entry?
+                .file_name()
+                .to_str()
+                .ok()
+                .and_then(|it| it.parse().ok());
+            if let Some(number) = number.filter(|number| *number >= first_gap) {
+                is_open(number)?;
+            }
+        }
+        Ok(())
+    }
+
     pub fn link(&self, name: &str) -> io::Result<Vec<u8>> {
         Ok(rustix::fs::readlinkat(&self.0, name, Vec::new())?.into_bytes())
     }
@@ -107,4 +148,37 @@ pub fn is_process(pid: Pid) -> bool {
 fn cpu_clock(pid: Pid) -> nix::Result<nix::sys::time::TimeSpec> {
     const SCHEDULER_CLOCK: i32 = 2;
     nix::time::ClockId::from_raw(!(pid as i32) << 3 | SCHEDULER_CLOCK).now()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::io::BufRead;
+    use std::process::{Command, Stdio};
+
+    #[test]
+    fn each_descriptor_is_visited_once_wherever_the_gaps_are() {
+        for gaps in [
+            "",
+            "5</dev/null 9</dev/null",
+            "3</dev/null 4</dev/null 6</dev/null",
+            "2>&-",
+        ] {
+            let mut shell = Command::new("sh")
+                .args(["-c", &format!("exec {gaps}; echo; read line")])
+                .stdin(Stdio::piped())
+                .stdout(Stdio::piped())
+                .spawn()
+                .unwrap();
+            io::BufReader::new(shell.stdout.as_mut().unwrap())
+                .skip_until(b'\n')
+                .unwrap();
+            let (folder, mut visited) = (Folder::of(shell.id()).unwrap(), Vec::<u32>::new());
+            folder
+                .for_each_descriptor(|_, name, _| visited.push(name.parse().unwrap()))
+                .unwrap();
+            assert_eq!(visited, folder.numbers_in("fd").unwrap(), "{gaps}");
+            shell.wait().unwrap();
+        }
+    }
 }

@@ -9,9 +9,9 @@ use janitor_domain::observe::{Device, Executable, Pid, Process, State, job};
 use janitor_domain::text;
 use janitor_domain::text::command;
 use procfs::process::Stat;
-use rustix::fs::{AtFlags, RawDir};
+use rustix::fs::AtFlags;
 use std::collections::{BTreeMap, BTreeSet};
-use std::{io, mem::MaybeUninit};
+use std::io;
 
 const PF_EXITING: u32 = 0x4;
 const PF_FORKNOEXEC: u32 = 0x40;
@@ -194,28 +194,7 @@ impl Reader {
     }
 
     fn descriptors(&self, folder: &Folder, sighting: &mut Sighting) -> io::Result<()> {
-        let table = folder.open("fd")?;
-        let (mut buffer, mut room) = (Vec::new(), [MaybeUninit::uninit(); 8192]);
-        let mut entries = RawDir::new(&table, &mut room);
-        while let Some(entry) = entries.next() {
-            let entry = entry?;
-            let Some(number) = entry
-                .file_name()
-                .to_str()
-                .ok()
-                .and_then(|name| name.parse().ok())
-            else {
-                continue;
-            };
-            let link = match rustix::fs::readlinkat(
-                &table,
-                entry.file_name(),
-                std::mem::take(&mut buffer),
-            ) {
-                Ok(link) => link.into_bytes(),
-                Err(rustix::io::Errno::NOENT | rustix::io::Errno::NAMETOOLONG) => continue,
-                Err(error) => return Err(error.into()),
-            };
+        folder.for_each_descriptor(|table, name, link| {
             if let Some(inode) = link
                 .strip_prefix(b"socket:[")
                 .and_then(|rest| rest.strip_suffix(b"]"))
@@ -225,15 +204,14 @@ impl Reader {
                         .ok()
                         .and_then(|inode| inode.parse::<u64>().ok()),
                 );
-            } else if self.devices.is_candidate(&link)
-                && let Ok(Some(device)) = self.devices.behind(&table, entry.file_name())
+            } else if self.devices.is_candidate(link)
+                && let Ok(Some(device)) = self.devices.behind(table, name)
+                && let Ok(number) = name.parse()
             {
                 sighting.descriptors.push((number, device));
                 sighting.process.descriptors.insert(device);
             }
-            buffer = link;
-        }
-        Ok(())
+        })
     }
 
     fn detail(&self, leader: &Folder, folder: &Folder, process: &mut Process) -> io::Result<()> {

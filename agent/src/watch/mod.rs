@@ -12,6 +12,7 @@ mod reset_facts;
 pub mod scanner;
 mod sweep;
 mod table;
+mod tree;
 pub mod witness;
 
 pub use event_log::EventLog;
@@ -34,8 +35,10 @@ pub trait Agent: Send + Sync {
 pub enum Depth {
     /// As `Routine`, but a first scan reads only whom the driver lists, unless that shows a leak.
     Glance,
-    /// Reads again only what is likely to have changed. It never accuses anyone: that takes `Quick`.
+    /// Reads again only what is likely to have changed. It never accuses anyone: that takes a deeper scan.
     Routine,
+    /// Reads afresh the processes in doubt and their relatives, and every other holder's descriptors.
+    Recheck,
     /// Reads afresh every known holder and its relatives, whoever the driver lists, and new processes.
     Quick,
     /// Every process.

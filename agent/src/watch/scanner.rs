@@ -119,10 +119,14 @@ impl Scanner {
             || self.table.has_news(&reader, self.driver.pid())
     }
 
-    /// Takes a snapshot and has it judged. If a shallow one casts doubt on anybody new, all is read afresh.
+    /// Takes a snapshot and has it judged. If a shallow one casts doubt on anybody new, a deeper one follows.
     pub async fn scan(&mut self, depth: Depth, agent: &dyn Fn() -> AgentState) -> Scan {
-        let doubted_before = self.needs.doubted.clone();
+        let mut doubted_before = self.needs.doubted.clone();
         let mut scan = self.scan_once(depth, agent).await;
+        if depth == Depth::Routine && !self.needs.doubted.is_subset(&doubted_before) {
+            doubted_before.clone_from(&self.needs.doubted);
+            scan = self.scan_once(Depth::Recheck, agent).await;
+        }
         let needs_fresh_facts = !self.needs.doubted.is_subset(&doubted_before)
             || depth == Depth::Glance && self.needs.other_holders;
         if depth < Depth::Quick && needs_fresh_facts {

@@ -10,13 +10,15 @@
 //!    missing parent for a dead one.
 //! 3. **Nothing passes to a newcomer with the same pid.** Facts are carried over only while the start
 //!    time and the image are the same.
-//! 4. **From `Quick` on, nothing in the sightings is carried over.** Only such a scan may accuse.
+//! 4. **Nobody is accused on old facts.** From `Quick` on, nothing in the sightings is carried over. A
+//!    `Recheck` carries over nothing of the doubted and their relatives, and no holder's descriptors.
 //! 5. **A `Full` scan finds every holder.** A shallower one may miss an old process that has opened the
 //!    device without making a context, or one that has only a private mapping of it, until the sweep
 //!    reaches it.
 
 use super::Depth;
 use super::sweep::Sweep;
+use super::tree::Tree;
 use crate::host::census::{Census, Count};
 use crate::host::folder::{Folder, cpu_time_ns};
 use crate::host::process::{Extent, Reader, Sighting, outline};
@@ -69,18 +71,40 @@ impl Table {
         if wanted.depth > Depth::Glance || !self.known.is_empty() {
             found.blocked = self.list(reader, wanted, true)?.blocked;
         }
-        let (mut tried, mut must_number) = (BTreeSet::from([0]), wanted.depth >= Depth::Quick);
+        let (mut tried, mut must_number) = (BTreeSet::from([0]), wanted.depth >= Depth::Recheck);
         tried.extend(wanted.ignored);
+        let mut read_whole = tried.clone();
         loop {
-            let next = self
-                .relatives(wanted.pids)
+            let tree = Tree::of(self.processes());
+            let in_question = match wanted.depth {
+                Depth::Recheck => tree.relatives(wanted.doubted.iter().copied()),
+                _ => BTreeSet::new(),
+            };
+            let holders = self
+                .processes()
+                .filter(|it| it.is_holder())
+                .map(|it| it.pid);
+            let relatives =
+                &tree.relatives(holders.chain(wanted.pids.iter().copied())) | &in_question;
+            // What is read can show that a process that was only brought up to date is in question after all.
+            let is_due = |pid: &Pid| {
+                (in_question.contains(pid) && read_whole.insert(*pid)) | tried.insert(*pid)
+            };
+            let extent = |pid| match in_question.contains(&pid) {
+                true => Extent::Whole,
+                false => self.extent(pid, wanted),
+            };
+            let jobs: Vec<_> = relatives
                 .into_iter()
-                .filter(|pid| tried.insert(*pid));
-            let jobs: Vec<_> = next.map(|pid| (pid, self.extent(pid, wanted))).collect();
+                .filter(is_due)
+                .map(|pid| (pid, extent(pid)))
+                .collect();
             if jobs.is_empty() {
                 break;
             }
             let pids: Vec<_> = jobs.iter().map(|(pid, _)| *pid).collect();
+            pids.iter()
+                .for_each(|pid| drop(found.sightings.remove(pid)));
             self.read(reader, jobs, &mut found);
             for pid in pids {
                 match found.sightings.get_mut(&pid) {
@@ -199,7 +223,7 @@ impl Table {
             let with_mappings = swept
                 .get(pid)
                 .copied()
-                .or(is_young.then_some(wanted.depth == Depth::Quick))?;
+                .or(is_young.then_some(wanted.depth >= Depth::Recheck))?;
             let (extent, read_at) = match with_mappings {
                 true if self.relevant.contains(pid) => (Extent::Whole, seen.mappings_at_ns),
                 true => (Extent::Holdings, seen.mappings_at_ns),
@@ -258,6 +282,8 @@ impl Table {
         let is_watched = wanted.doubted.contains(&pid) || seen.process.start_ticks >= young_from();
         if is_watched && has_run(pid, seen.mappings_at_ns) {
             Extent::Whole
+        } else if wanted.depth == Depth::Recheck && has_run(pid, seen.descriptors_at_ns) {
+            Extent::Descriptors(seen.clone())
         } else {
             Extent::Counters(seen.clone())
         }
@@ -351,40 +377,6 @@ impl Table {
             }
         }
     }
-
-    /// The holders and these pids, with all that are below and above them.
-    fn relatives(&self, pids: &BTreeSet<Pid>) -> BTreeSet<Pid> {
-        let mut children: Vec<_> = self
-            .processes()
-            .map(|process| (process.parent, process.pid))
-            .collect();
-        children.sort_unstable();
-        let below = |pid| {
-            let first = children.partition_point(|(parent, _)| *parent < pid);
-            children[first..]
-                .iter()
-                .take_while(|(parent, _)| *parent == pid)
-                .map(|(_, child)| *child)
-                .collect()
-        };
-        let above = |pid| {
-            let process = self.known.get(&pid).map(|entry| &entry.sighting.process);
-            process.map_or(Vec::new(), |process| {
-                vec![process.parent, process.process_group, process.session]
-            })
-        };
-        let holders = self
-            .processes()
-            .filter(|process| process.is_holder())
-            .map(|process| process.pid);
-        let seeds: Vec<_> = holders
-            .chain(pids.iter().copied().filter(|pid| *pid != 0))
-            .collect();
-        closure(seeds.clone(), below)
-            .into_iter()
-            .chain(closure(seeds, above))
-            .collect()
-    }
 }
 
 fn young_from() -> u64 {
@@ -393,17 +385,6 @@ fn young_from() -> u64 {
 
 fn has_run(pid: Pid, since_ns: Option<u64>) -> bool {
     since_ns.is_none() || cpu_time_ns(pid) != since_ns
-}
-
-/// These pids, and all that `next` leads to from them.
-fn closure(mut pending: Vec<Pid>, next: impl Fn(Pid) -> Vec<Pid>) -> BTreeSet<Pid> {
-    let mut all = BTreeSet::new();
-    while let Some(pid) = pending.pop() {
-        if all.insert(pid) {
-            pending.extend(next(pid));
-        }
-    }
-    all
 }
 
 /// `hidepid` hides a process from `/proc`, but not from `getpgid`.

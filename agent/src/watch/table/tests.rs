@@ -46,6 +46,7 @@ impl Drop for Shell {
 struct Bench {
     folder: tempfile::TempDir,
     table: Table,
+    doubted: BTreeSet<Pid>,
 }
 
 impl Bench {
@@ -55,6 +56,7 @@ impl Bench {
         Self {
             folder,
             table: Table::default(),
+            doubted: BTreeSet::new(),
         }
     }
 
@@ -76,7 +78,7 @@ impl Bench {
         let wanted = Wanted {
             depth,
             pids: &pids.iter().copied().collect(),
-            doubted: &BTreeSet::new(),
+            doubted: &self.doubted,
             ignored: None,
         };
         self.table.scan(&reader, &wanted).unwrap()
@@ -89,7 +91,13 @@ impl Bench {
 
 #[test]
 fn a_wanted_pid_is_found_at_every_depth_for_as_long_as_it_exists() {
-    for depth in [Depth::Glance, Depth::Routine, Depth::Quick, Depth::Full] {
+    for depth in [
+        Depth::Glance,
+        Depth::Routine,
+        Depth::Recheck,
+        Depth::Quick,
+        Depth::Full,
+    ] {
         let (mut bench, shell) = (Bench::new(), Shell::start());
         let pid = shell.pid();
         assert!(
@@ -143,6 +151,26 @@ fn a_quick_scan_carries_nothing_over() {
 
     let found = bench.scan(Depth::Quick, &[]);
     assert_eq!(found.sightings[&shell.pid()].process.arguments, ["sh"]);
+}
+
+#[test]
+fn a_recheck_reads_the_doubted_and_their_relatives_whole_and_every_holders_descriptors() {
+    let (mut bench, mut doubted, mut other) = (Bench::new(), Shell::start(), Shell::start());
+    bench.open_device(&mut doubted);
+    bench.open_device(&mut other);
+    bench.scan(Depth::Quick, &[]);
+    let relatives = [doubted.pid(), std::process::id()];
+    for pid in relatives {
+        bench.remembered(pid).arguments = vec!["stale".to_owned()];
+    }
+    other.run("exec 8<&7");
+
+    bench.doubted.insert(doubted.pid());
+    let found = bench.scan(Depth::Recheck, &[]);
+    for pid in relatives {
+        assert_ne!(found.sightings[&pid].process.arguments, ["stale"]);
+    }
+    assert_eq!(found.sightings[&other.pid()].descriptors.len(), 2);
 }
 
 #[test]
