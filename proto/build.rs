@@ -15,6 +15,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     )?;
     tonic_prost_build::configure()
         .btree_map(".")
+        .codec_path("crate::codec::Lean")
         .compile_fds(descriptors)?;
     Ok(())
 }

@@ -1,6 +1,7 @@
 //! The wire: gRPC services, their conversions to and from the domain, and how peers trust each other.
 
 pub mod backoff;
+mod codec;
 pub mod connection;
 mod convert;
 pub mod credentials;

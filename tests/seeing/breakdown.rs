@@ -1,6 +1,5 @@
 //! Usage by other keys, and metrics by name.
 
-use crate::http;
 use crate::past::Past;
 use janitor_tests::*;
 use serde_json::Value;
@@ -110,7 +109,7 @@ fn metrics_by_name_are_bounded() {
         node.start(&format!("env=JUPYTERHUB_USER={owner} env=SLURM_JOB_ID={mib} exec=python alloc={gpu}:{mib} as=job"), ["job"]);
     }
     controller.report("n1");
-    let page = http::ask(&http::address(&controller.daemon), "GET /metrics", "");
+    let page = fetch::ask(&fetch::address(&controller.daemon), "GET /metrics", "");
     let mut series: Vec<_> = page
         .body
         .lines()

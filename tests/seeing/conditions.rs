@@ -2,8 +2,9 @@
 //! None of them may look like an empty GPU.
 
 use crate::past::Past;
-use crate::web::{Browser, link, start};
+use crate::web::start;
 use janitor_domain::report::holding::Condition;
+use janitor_tests::fetch::{Browser, link};
 use janitor_tests::*;
 
 const MIGRATION: &str = include_str!("../../migrations/0005_conditions.sql");

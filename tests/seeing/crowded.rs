@@ -7,7 +7,8 @@ use crate::chromium::Chromium;
 use crate::conditions::make_stuck;
 use crate::past::Past;
 use crate::terminal::Terminal;
-use crate::web::{Browser, link, start};
+use crate::web::start;
+use janitor_tests::fetch::{Browser, link};
 use janitor_tests::*;
 
 const JOBS: usize = 22;
@@ -274,7 +275,7 @@ fn a_terminal_breaks_no_word(controller: &Controller) {
 }
 
 fn every_page_fits_the_screen(controller: &Controller) {
-    let site = format!("http://{}", crate::http::address(&controller.daemon));
+    let site = format!("http://{}", fetch::address(&controller.daemon));
     let mut tab = Chromium::start();
     tab.open(controller.ctl("web").exits(0).stdout.trim());
     for (name, path, texts) in [

@@ -7,7 +7,7 @@ mod chromium;
 mod conditions;
 mod crowded;
 mod history;
-mod http;
+mod large;
 mod lists;
 mod live;
 mod monitoring;

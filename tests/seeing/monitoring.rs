@@ -1,11 +1,11 @@
 //! Metrics and logs.
 
-use crate::{http, past::Past};
+use crate::past::Past;
 use janitor_tests::*;
 use std::collections::{BTreeMap, BTreeSet};
 
 fn scrape(daemon: &Daemon) -> BTreeMap<String, u64> {
-    let page = http::ask(&http::address(daemon), "GET /metrics", "").shows(200, "# EOF");
+    let page = fetch::ask(&fetch::address(daemon), "GET /metrics", "").shows(200, "# EOF");
     let samples = page.body.lines().filter(|line| !line.starts_with('#'));
     let sample = |line: &str| {
         line.rsplit_once(' ')

@@ -1,8 +1,8 @@
 //! The web page, over plain HTTP and in headless Chromium.
 
 use crate::chromium::Chromium;
-use crate::http::{self, Page};
 use crate::past::{Held, Past};
+use janitor_tests::fetch::{Browser, link};
 use janitor_tests::*;
 
 const PAGES: [&str; 6] = [
@@ -14,43 +14,8 @@ const PAGES: [&str; 6] = [
     "/audit",
 ];
 
-pub struct Browser {
-    address: String,
-    cookie: String,
-}
-
-impl Browser {
-    pub fn new(controller: &Controller) -> Self {
-        Self {
-            address: http::address(&controller.daemon),
-            cookie: String::new(),
-        }
-    }
-
-    pub fn get(&self, path: &str) -> Page {
-        http::ask(&self.address, &format!("GET {path}"), &self.cookie)
-    }
-
-    pub fn log_in(mut self, link: &str) -> Self {
-        self.cookie = self
-            .get(link)
-            .header("set-cookie")
-            .split(';')
-            .next()
-            .unwrap()
-            .to_owned();
-        self
-    }
-}
-
 pub fn start() -> Controller {
     Controller::with(&["--web", "127.0.0.1:0"])
-}
-
-/// The path of the link that `janitorctl web` printed.
-pub fn link(ran: Ran) -> String {
-    let url = ran.exits(0).stdout;
-    url[url.find("/login?").unwrap()..].trim().to_owned()
 }
 
 #[test]
@@ -74,7 +39,7 @@ fn a_link_logs_in_once_and_nothing_shows_without_it() {
             );
         }
     }
-    let preview = http::ask(&stranger.address, &format!("HEAD {first}"), "");
+    let preview = fetch::ask(&stranger.address, &format!("HEAD {first}"), "");
     assert_eq!(preview.status, 200);
     let browser = Browser::new(&controller).log_in(&first);
     for spent in [
@@ -100,7 +65,7 @@ fn a_link_logs_in_once_and_nothing_shows_without_it() {
             page.body
         );
         assert_eq!(
-            http::ask(&browser.address, &format!("POST {path}"), &browser.cookie).status,
+            fetch::ask(&browser.address, &format!("POST {path}"), &browser.cookie).status,
             405
         );
     }
@@ -159,7 +124,7 @@ fn bad_addresses_get_a_page_that_names_the_cause(browser: &Browser) {
 fn only_the_button_logs_out(controller: &Controller) {
     let browser = Browser::new(controller).log_in(&link(controller.ctl("web")));
     let ask =
-        |method, cookie: &str| http::ask(&browser.address, &format!("{method} /logout"), cookie);
+        |method, cookie: &str| fetch::ask(&browser.address, &format!("{method} /logout"), cookie);
     let from_elsewhere = format!("{}\r\nSec-Fetch-Site: same-site", browser.cookie);
     let attempts = [
         ("GET", &*browser.cookie),
@@ -387,7 +352,7 @@ fn chromium_shows_a_hostile_command_line_as_text() {
     let [_, healthy] = node.start(&steps.replace("alloc=0", "alloc=1"), ["heir", "job"]);
     run(refused.args(["--pid", &healthy.pid.to_string()])).exits(3);
 
-    let site = format!("http://{}", http::address(&controller.daemon));
+    let site = format!("http://{}", fetch::address(&controller.daemon));
     let mut tab = Chromium::start();
     let mut chromium = |url: &str| {
         tab.open(url);

@@ -17,10 +17,17 @@ impl Controller {
     }
 
     pub fn configured(config: &str) -> Self {
+        Self::configured_with(config, &[])
+    }
+
+    pub fn configured_with(config: &str, arguments: &[&str]) -> Self {
         let folder = scratch();
         let file = folder.path().join("controller.toml");
         std::fs::write(&file, config).unwrap();
-        Self::within(folder, &["--config", file.to_str().unwrap()])
+        Self::within(
+            folder,
+            &[&["--config", file.to_str().unwrap()], arguments].concat(),
+        )
     }
 
     pub fn with(arguments: &[&str]) -> Self {

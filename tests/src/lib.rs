@@ -4,6 +4,7 @@
 mod cgroup;
 mod controller;
 mod disk;
+pub mod fetch;
 mod node;
 mod parking;
 mod pod;

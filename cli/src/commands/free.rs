@@ -91,6 +91,7 @@ pub async fn run(place: &Place, arguments: Arguments) -> Result<Exit> {
         .or(arguments.wait.then_some(one_whole));
     let request = place.with_fleet(v1::ListRequest {
         nodes: crate::names::nodes(place, &arguments.nodes).await?,
+        brief: true,
         ..Default::default()
     });
     let mut control = place.control().await?;
@@ -148,7 +149,7 @@ impl Survey {
                 .relayed_nodes
                 .extend(node.is_relayed.then_some(node.name));
         }
-        survey.rooms.sort_by_cached_key(Room::rank);
+        survey.rooms.sort_unstable_by(Room::best_first);
         Ok(survey)
     }
 

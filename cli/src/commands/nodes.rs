@@ -26,6 +26,7 @@ pub async fn run(place: &Place, format: Format) -> anyhow::Result<Exit> {
         &mut control,
         v1::ListRequest {
             verdicts,
+            brief: !format.json,
             ..Default::default()
         },
     )

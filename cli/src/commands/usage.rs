@@ -90,6 +90,8 @@ struct Answer {
     total: Option<Usage>,
     capacity_gpu_hours: Option<f64>,
     observed_share: Option<f64>,
+    /// Where the figures end, if that is earlier than was asked.
+    until: Option<Timestamp>,
 }
 
 #[derive(serde::Serialize)]
@@ -113,7 +115,12 @@ pub async fn run(place: &Place, arguments: Arguments) -> Result<Exit> {
             false => ask(place, request.clone(), time_before).await,
         }
     };
-    let (answer, before) = tokio::try_join!(ask(place, request.clone(), time), before)?;
+    let present = v1::UsageRequest {
+        may_end_early: arguments.window.until.is_none(),
+        ..request.clone()
+    };
+    let (answer, before) = tokio::try_join!(ask(place, present, time), before)?;
+    let time = (time.0, answer.until.unwrap_or(time.1));
     let is_plain = request
         == v1::UsageRequest {
             by: request.by,
@@ -250,6 +257,7 @@ async fn ask(place: &Place, mut request: v1::UsageRequest, (since, until): Time)
     while let Some(part) = parts.message().await? {
         answer.rows.extend(Vec::from_wire(part.rows)?);
         answer.total = Wire::from_wire(part.total)?;
+        answer.until = Wire::from_wire(part.until)?;
         (answer.capacity_gpu_hours, answer.observed_share) =
             (part.capacity_gpu_hours, part.observed_share);
     }

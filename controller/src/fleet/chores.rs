@@ -51,6 +51,7 @@ async fn round(fleet: &Fleet, name: Loop, started: Instant, receivers: Receivers
         Loop::History => {
             store::holdings::prune(reports, config.keep_history).await?;
             store::conditions::prune(reports, config.keep_history).await?;
+            store::usage::sum_so_far(reports).await?;
             store::usage::sum_days(reports, config.keep_history).await
         }
     }

@@ -26,9 +26,7 @@ pub struct FleetState {
 
 impl FleetState {
     pub async fn read(db: &mut Connection, policy: &Policy) -> Result<Self> {
-        let verdicts = policy.verdicts();
-        let names = nodes::having(&mut *db, &verdicts).await?;
-        let nodes = nodes::load(&mut *db, &names, &verdicts).await?;
+        let nodes = nodes::for_policy(db, policy).await?;
         let past = if nodes.is_empty() {
             Vec::new()
         } else {

@@ -9,7 +9,7 @@ use crate::store::notices::Message;
 use crate::store::sessions::{Beat, Opening, Waiting};
 use crate::store::{audit, notices, sessions};
 use anyhow::{Context, Result, bail, ensure};
-use futures_util::StreamExt;
+use futures_util::{FutureExt, StreamExt};
 use janitor_domain::act::order::Progress;
 use janitor_domain::record::event::{Event, News};
 use janitor_domain::record::history::AuditAction;
@@ -34,7 +34,8 @@ struct Session {
     api: Api,
     node: String,
     id: String,
-    downward: mpsc::Sender<Result<v1::Downward, Status>>,
+    /// In boxes, since a channel sets room aside for dozens.
+    downward: mpsc::Sender<Box<Result<v1::Downward, Status>>>,
     orders_sent: Vec<i64>,
     messages_sent: Vec<i64>,
     /// The policy's version and the labels, from which the terms follow.
@@ -151,7 +152,7 @@ impl v1::agent_server::Agent for Api {
                 tracing::info!(node = session.node, "link closed: {error:#}");
                 let _ = session
                     .downward
-                    .try_send(Err(Status::aborted(error.to_string())));
+                    .try_send(Box::new(Err(Status::aborted(error.to_string()))));
             }
             session.api.links.close(&session.node, &session.id);
             // If this fails, the node is offline once its heartbeats are missed.
@@ -159,7 +160,7 @@ impl v1::agent_server::Agent for Api {
             let _ = sessions::close(&session.api.pool, &[(session.node, session.id)]).await;
         });
         let mut answer = Response::<Self::LinkStream>::new(Box::pin(
-            tokio_stream::wrappers::ReceiverStream::new(outgoing),
+            tokio_stream::wrappers::ReceiverStream::new(outgoing).map(|message| *message),
         ));
         let version = tonic::metadata::MetadataValue::from_static(env!("CARGO_PKG_VERSION"));
         answer
@@ -192,20 +193,23 @@ impl Session {
             }))
             .await?;
         }
-        let (mut batches, rate) = (upward.ready_chunks(MOST_IN_BATCH), limits::message_rate());
+        let (mut upward, rate) = (upward.fuse(), limits::message_rate());
+        // The work is boxed, so that a link at rest keeps no room for it.
         loop {
             tokio::select! {
-                batch = batches.next() => match batch {
-                    Some(batch) => {
+                first = upward.next() => match first {
+                    Some(first) => {
+                        let arrived = std::iter::from_fn(|| upward.next().now_or_never()?);
+                        let batch = Vec::from_iter([first].into_iter().chain(arrived).take(MOST_IN_BATCH));
                         // An agent that floods is only slowed down, since its spool must arrive whole.
                         for _ in &batch {
                             rate.until_ready().await;
                         }
-                        self.receive(batch).await?;
+                        Box::pin(self.receive(batch)).await?;
                     }
                     None => return Ok(()),
                 },
-                () = wake.notified() => self.pass_down().await?,
+                () = wake.notified() => Box::pin(self.pass_down()).await?,
             }
         }
     }
@@ -213,7 +217,10 @@ impl Session {
     async fn send(&self, kind: Down) -> Result<()> {
         let sent = self
             .downward
-            .send_timeout(Ok(v1::Downward { kind: Some(kind) }), HELLO_DEADLINE)
+            .send_timeout(
+                Box::new(Ok(v1::Downward { kind: Some(kind) })),
+                HELLO_DEADLINE,
+            )
             .await;
         sent.ok().context("the agent hung up, or does not read")
     }
@@ -251,7 +258,6 @@ impl Session {
             return Ok(());
         };
         // One agent's wild figure must not spoil the statement that writes everybody's.
-
         let beat = Beat {
             node: self.node.clone(),
             session: self.id.clone(),

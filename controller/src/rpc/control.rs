@@ -21,6 +21,7 @@ use tonic::{Request, Response, Status};
 /// Longer than an agent waits for a hung driver.
 const LOOK_DEADLINE: Duration = Duration::from_secs(12);
 const OFFLINE_PATIENCE: Duration = Duration::from_secs(20);
+const PAGES_AHEAD: usize = 2;
 
 impl Api {
     /// The named nodes, or all.
@@ -74,6 +75,7 @@ impl Api {
             fresh,
             verdicts,
             skip_empty,
+            brief,
             ..
         } = request;
         let verdicts = if verdicts.is_empty() {
@@ -97,14 +99,16 @@ impl Api {
         let policy = Arc::new(policies::in_force(&self.pool).await.unwrap_or_default());
         let pages = stream::iter(names)
             .chunks(nodes::AT_ONCE)
-            .then(move |names| {
+            .map(move |names| {
                 let (api, caller, verdicts) = (api.clone(), caller.clone(), verdicts.clone());
                 let policy = policy.clone();
                 async move {
                     caller.is_still_known(&api).await?;
-                    let mut nodes = nodes::load(&api.pool, &names, &verdicts)
-                        .await
-                        .map_err(trouble)?;
+                    let nodes = match brief {
+                        true => nodes::load_brief(&api.pool, &names, &verdicts).await,
+                        false => nodes::load(&api.pool, &names, &verdicts).await,
+                    };
+                    let mut nodes = nodes.map_err(trouble)?;
                     for node in &mut nodes {
                         policy
                             .terms(node)
@@ -113,7 +117,12 @@ impl Api {
                     Ok::<_, Status>(stream::iter(nodes).map(Ok))
                 }
             });
-        Ok(Box::pin(pages.try_flatten()))
+        // Postgres reads the next page while this one is sent. A slow reader holds no connection, since each
+        // page is a task that runs to its end.
+        let pages = pages.map(tokio::spawn).buffered(PAGES_AHEAD);
+        Ok(Box::pin(
+            pages.map(|page| page.map_err(trouble)?).try_flatten(),
+        ))
     }
 
     async fn follow(

@@ -1,7 +1,7 @@
 //! Holdings and conditions, the audit log and usage.
 
 use super::{Answer, Api, trouble};
-use crate::store::{breakdown, history};
+use crate::store::{breakdown, history, usage};
 use janitor_domain::record::breakdown::{Breakdown, Summary};
 use janitor_domain::record::history::{NodeGap, Query};
 use janitor_domain::record::usage::{By, Key};
@@ -115,9 +115,18 @@ impl v1::history_server::History for Api {
             Timestamp::from_wire(request.since)?.as_millisecond(),
             Timestamp::from_wire(request.until)?.as_millisecond(),
         );
+        let may_end_early = request.may_end_early;
         let asked = breakdown_of(request)?;
         self.check_names(&Vec::from_iter(asked.nodes.iter().cloned()), true)
             .await?;
+        let early_end = match may_end_early && asked.stored() == Some(By::User) {
+            true => usage::early_end(&self.reports, time)
+                .await
+                .map_err(trouble)?,
+            false => None,
+        };
+        let time = (time.0, early_end.unwrap_or(time.1));
+        let until = early_end.and_then(|ms| Timestamp::from_millisecond(ms).ok());
         let report = breakdown::report(&self.reports, asked, time, self.config.keep_history).await;
         let (
             Summary {
@@ -137,6 +146,7 @@ impl v1::history_server::History for Api {
                     observed_share,
                     total: total.clone().into_wire(),
                     capacity_gpu_hours: Some(capacity_gpu_hours),
+                    until: until.into_wire(),
                 })
             })
             .collect();

@@ -6,11 +6,14 @@ use janitor_domain::observe::job::JobKind;
 use janitor_domain::record::history::{AuditEntry, NodeGap, Query};
 use janitor_domain::report::Verdict;
 use janitor_domain::report::holding::{Condition, Gap, Holding};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use sqlx::types::Json;
 use std::collections::BTreeMap;
 
 const MOST_ROWS: u32 = 500;
+const SHORT_TIME: SignedDuration = SignedDuration::from_hours(48);
+const IDS_BESIDE: u64 = 20_000;
+
 fn limit(query: &Query) -> i64 {
     if query.limit == 0 {
         MOST_ROWS
@@ -61,6 +64,49 @@ impl<'a> JobFilter<'a> {
 
 /// With a verdict, those that had it within the time that is asked for.
 pub async fn holdings(pool: &Pool, query: &Query) -> Result<Vec<Holding>> {
+    if !is_short_time_in_fleet(query) {
+        return select_holdings(pool, query, Search::From(0)).await;
+    }
+    // The next page of a long list usually lies just beside the last, and is quicker to find there.
+    let beside = match (query.before_id, query.after_id) {
+        (Some(before), None) => Some((Some(before), None, before.saturating_sub(IDS_BESIDE))),
+        (None, Some(after)) => Some((Some(after.saturating_add(IDS_BESIDE)), Some(after), 0)),
+        _ => None,
+    };
+    if let Some((before_id, after_id, lowest_id)) = beside {
+        let near = Query {
+            before_id,
+            after_id,
+            ..query.clone()
+        };
+        let page = select_holdings(pool, &near, Search::From(lowest_id)).await?;
+        if page.len() as i64 == limit(query) {
+            return Ok(page);
+        }
+    }
+    select_holdings(pool, query, Search::ByTime).await
+}
+
+/// Only the time narrows such a query down. By id, all that is newer would have to be read first.
+fn is_short_time_in_fleet(query: &Query) -> bool {
+    let has_other_index = query.node.is_some() || query.user.is_some() || query.job.is_some();
+    let period = query.since.zip(query.until);
+    !has_other_index
+        && period.is_some_and(|(since, until)| until.duration_since(since) <= SHORT_TIME)
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Search {
+    /// In the order of the ids, none of which is below this.
+    From(u64),
+    ByTime,
+}
+
+async fn select_holdings(pool: &Pool, query: &Query, search: Search) -> Result<Vec<Holding>> {
+    let lowest_id = match search {
+        Search::From(id) => Some(id).filter(|id| *id > 0),
+        Search::ByTime => None,
+    };
     let job = JobFilter::new(query);
     let select = sqlx::query_scalar!(
         r#"SELECT to_jsonb(it) || jsonb_build_object(
@@ -77,6 +123,8 @@ pub async fn holdings(pool: &Pool, query: &Query) -> Result<Vec<Holding>> {
                 AND ($6::text IS NULL OR owner = $6) AND ($7::bigint IS NULL OR $7 = ANY(pids))
                 AND ($8::text IS NULL OR ended_at IS NULL OR ended_at >= $8::timestamptz)
                 AND ($9::text IS NULL OR started_at <= $9::timestamptz)
+                AND ($15::bigint IS NULL OR id >= $15)
+                AND (NOT $16 OR id = ANY(ARRAY(SELECT id FROM holdings_between($8::timestamptz, $9::timestamptz))))
                 AND ($10::text IS NULL OR job->>'kind' = $10)
                 AND ($11::text IS NULL OR job IS NOT NULL AND job->>'id' LIKE $12
                     OR job_names <> '{}' AND job_names @> ARRAY[$11])
@@ -103,7 +151,9 @@ pub async fn holdings(pool: &Pool, query: &Query) -> Result<Vec<Holding>> {
         job.name,
         job.id_pattern,
         query.verdict.map(Verdict::word),
-        limit(query)
+        limit(query),
+        signed(lowest_id),
+        search == Search::ByTime
     );
     Ok(select
         .fetch_all(pool)

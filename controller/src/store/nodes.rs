@@ -3,6 +3,7 @@
 use super::{Connection, Pool, holdings, identities, orders, usage};
 use anyhow::Result;
 use janitor_domain::access::Role;
+use janitor_domain::policy::Policy;
 use janitor_domain::report::holding::{Ending, Gap};
 use janitor_domain::report::pending::Countdown;
 use janitor_domain::report::{Group, Node, Report, Verdict};
@@ -79,14 +80,46 @@ pub async fn load(
     names: &[String],
     verdicts: &[Verdict],
 ) -> Result<Vec<Node>> {
+    select(db, names, verdicts, &[], false).await
+}
+
+/// The same, as a brief list has them: without the active groups, whose owners each GPU names.
+pub async fn load_brief(pool: &Pool, names: &[String], verdicts: &[Verdict]) -> Result<Vec<Node>> {
+    select(pool, names, verdicts, &[], true).await
+}
+
+/// The nodes that have a group which this policy may select, with those groups.
+pub async fn for_policy(db: &mut Connection, policy: &Policy) -> Result<Vec<Node>> {
+    let (mut verdicts, if_stalled) = (policy.verdicts(), policy.verdicts_only_if_stalled());
+    verdicts.retain(|verdict| !if_stalled.contains(verdict));
+    let stalled =
+        sqlx::query_scalar!("SELECT node FROM groups WHERE body->>'stalled_ms' IS NOT NULL");
+    let mut names = stalled.fetch_all(&mut *db).await?;
+    names.extend(having(&mut *db, &verdicts).await?);
+    select(db, &names, &verdicts, &if_stalled, false).await
+}
+
+async fn select(
+    db: impl PgExecutor<'_>,
+    names: &[String],
+    verdicts: &[Verdict],
+    if_stalled: &[Verdict],
+    is_brief: bool,
+) -> Result<Vec<Node>> {
     let select = sqlx::query_as!(
         Row,
         r#"SELECT name, EXISTS (SELECT FROM online_nodes WHERE name = nodes.name OFFSET 0) AS "online!",
             to_jsonb(last_seen) AS "last_seen: _", agent_version, labels AS "labels: _", paused, capabilities,
-            coalesce(reports.body, '{}') AS "report!: _", uptime_ms, observed_ms,
+            coalesce(CASE WHEN $3 THEN brief ELSE reports.body::json END, '{}') AS "report!: _", uptime_ms, observed_ms,
             (
-                SELECT coalesce(json_agg(json_build_array(groups.observed_ms, body)), '[]')
-                FROM groups WHERE node = name AND verdict = ANY($2)
+                SELECT coalesce(json_agg(json_build_array(groups.observed_ms, body)), '[]') FROM (
+                    SELECT * FROM groups WHERE node = name AND verdict <> 'active' AND verdict = ANY($2)
+                    UNION ALL
+                    SELECT * FROM groups WHERE node = name AND verdict = 'active' AND 'active' = ANY($2) AND NOT $3
+                    UNION ALL
+                    SELECT * FROM groups
+                    WHERE node = name AND body->>'stalled_ms' IS NOT NULL AND array_position($4::text[], verdict) > 0 AND $4 <> '{}'
+                ) groups
             ) AS "groups!: _",
             (SELECT body FROM countdowns WHERE node = name) AS "countdowns: _",
             (SELECT count(*) FROM set_aside_events WHERE node = name AND NOT dismissed) AS "events_set_aside!",
@@ -95,7 +128,9 @@ pub async fn load(
             ) AS set_aside_cause
         FROM nodes LEFT JOIN reports ON node = name WHERE name = ANY($1) ORDER BY name"#,
         names,
-        words(verdicts) as _
+        words(verdicts) as _,
+        is_brief,
+        words(if_stalled) as _
     );
     let rows: Vec<Row> = select.fetch_all(db).await?;
     Ok(rows.into_iter().map(Row::into_node).collect())

@@ -28,7 +28,7 @@ pub async fn take_back(db: &mut Connection) -> Result<Vec<String>> {
 
 pub async fn perhaps_blind(pool: &Pool) -> Result<Vec<String>> {
     let select = sqlx::query_scalar!(
-        r#"SELECT node AS "node!" FROM reports WHERE body @> '{"partial": true}'
+        r#"SELECT node AS "node!" FROM reports WHERE has_trouble AND body @> '{"partial": true}'
         UNION SELECT key FROM alarms WHERE kind = 'blind' ORDER BY 1"#
     );
     Ok(select.fetch_all(pool).await?)
@@ -39,10 +39,9 @@ pub async fn of_note(pool: &Pool) -> Result<Vec<String>> {
     let select = sqlx::query_scalar!(
         r#"SELECT name FROM nodes LEFT JOIN reports ON node = name
         WHERE paused OR name NOT IN (SELECT name FROM online_nodes)
-            OR maintenance OR gpus_needing_recovery > 0 OR unexplained_bytes > $1
+            OR maintenance OR has_trouble OR gpus_needing_recovery > 0 OR unexplained_bytes > $1
             OR name IN (SELECT node FROM groups WHERE verdict = 'orphan')
             OR name IN (SELECT node FROM set_aside_events WHERE NOT dismissed)
-            OR body @@ '$.partial == true || exists($.cannot_write)'
         ORDER BY name"#,
         UNEXPLAINED_FLOOR_BYTES as i64
     );

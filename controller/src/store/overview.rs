@@ -53,7 +53,9 @@ pub async fn read(pool: &Pool) -> Result<Overview> {
                  least(coalesce(sum(unexplained_bytes), 0), 1e18) AS unexplained_bytes,
                  (SELECT coalesce(jsonb_object_agg(verdict, pair), '{}') FROM (
                      SELECT verdict, jsonb_build_array(count(*), least(sum(bytes), 1e18)) AS pair
-                     FROM groups JOIN online_nodes ON name = node GROUP BY verdict) sums) AS verdicts,
+                     FROM groups JOIN online_nodes ON name = node WHERE verdict <> 'active' GROUP BY verdict) sums)
+                     || jsonb_build_object('active', jsonb_build_array(
+                         coalesce(sum(active_groups), 0), least(coalesce(sum(active_bytes), 0), 1e18))) AS verdicts,
                  (SELECT greatest(max((body->>'verdict_ms')::bigint + nodes.observed_ms - groups.observed_ms), 0)
                      FROM groups JOIN nodes ON name = node JOIN online_nodes USING (name)
                      WHERE verdict = 'orphan' AND (bytes > 0 OR body @? '$.processes[*].descriptors[*]')) AS oldest_orphan_ms,

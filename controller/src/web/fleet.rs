@@ -41,14 +41,17 @@ struct Fleet<'a> {
 pub async fn page(State(fleet): Shared, fields: Fields) -> Page {
     fields.allow(&["find", "page"])?;
     let (pool, find) = (&fleet.reports, fields.text("find"));
-    let (overview, names) = tokio::try_join!(overview::read(pool), ranking::nodes(pool, find))?;
+    let (overview, names, all) = tokio::try_join!(
+        overview::read(pool),
+        ranking::nodes(pool, find),
+        concerns::gather(&fleet)
+    )?;
     let (leaks, unread) = tokio::try_join!(ranking::leaks(pool), ranking::unread(pool))?;
     let (pager, names) = Pager::cut(&names, fields.number("page")?);
     let mut nodes = nodes::load(pool, names, Verdict::ALL).await?;
     nodes.sort_by_key(|node| names.iter().position(|name| *name == node.name));
     let read_gpus = overview.gpus.saturating_sub(unread.gpus as u64);
     let unexplained = Total::of(&leaks, |it| it.online && it.verdict.is_none());
-    let all = concerns::gather(&fleet).await?;
     let of_each_kind = all.chunk_by(|a, b| a.kind == b.kind);
     let concerns: Vec<_> = of_each_kind
         .flat_map(|it| it.iter().take(MOST_OF_A_KIND))

@@ -5,7 +5,7 @@ use super::permit::Permit;
 use super::{park, reclaim, unpin};
 use crate::report::{Gpu, Group, Node, Report, Share, Verdict};
 use serde::Serialize;
-use std::cmp::Reverse;
+use std::cmp::{Ordering, Reverse};
 use std::collections::BTreeMap;
 
 /// The default of an agent's `idle_after`.
@@ -142,7 +142,7 @@ impl Tenant<'_> {
     }
 }
 
-fn tenants<'a>(report: &'a Report, gpu: &Gpu) -> Vec<Tenant<'a>> {
+fn tenants<'a>(report: &'a Report, gpu: &'a Gpu) -> Vec<Tenant<'a>> {
     let on_gpu = |shares: &[Share]| {
         let share = shares.iter().find(|share| share.uuid == gpu.uuid);
         share.and_then(|share| share.bytes).unwrap_or(0)
@@ -158,9 +158,17 @@ fn tenants<'a>(report: &'a Report, gpu: &Gpu) -> Vec<Tenant<'a>> {
             leaves: leaves(report, group),
         })
     };
+    // An active group never leaves, so its size plays no part.
+    let left_out = gpu.active_users.iter().map(|owner| Tenant {
+        owner,
+        bytes: 0,
+        parked_bytes: 0,
+        leaves: None,
+    });
     let jobs = report.groups.iter();
     jobs.filter(|group| group.verdict != Verdict::System)
         .filter_map(tenant)
+        .chain(left_out)
         .collect()
 }
 
@@ -189,12 +197,16 @@ impl Room {
     }
 
     /// Sorts the GPU with the most free memory first.
-    pub fn rank(&self) -> impl Ord + use<> {
+    pub fn best_first(&self, other: &Self) -> Ordering {
+        self.rank().cmp(&other.rank())
+    }
+
+    fn rank(&self) -> impl Ord {
         (
             Reverse(self.free_bytes),
             self.users.len(),
             Reverse(self.free_after_reclaim_bytes),
-            self.node.clone(),
+            &self.node,
             self.index,
         )
     }
@@ -221,10 +233,11 @@ impl Need {
             nodes = nodes.concat().into_iter().map(|it| vec![it]).collect();
         }
         for rooms in &mut nodes {
-            rooms.sort_by_cached_key(|room| room.rank());
+            rooms.sort_by(|a, b| a.best_first(b));
         }
         // A job is held up by the worst of the GPUs that it gets.
-        nodes.sort_by_cached_key(|rooms| rooms[self.count.saturating_sub(1)].rank());
+        let last = self.count.saturating_sub(1);
+        nodes.sort_by(|a, b| a[last].best_first(b[last]));
         nodes.concat()
     }
 

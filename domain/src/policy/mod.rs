@@ -220,6 +220,19 @@ impl Policy {
         selected.chain(parks.then_some(Verdict::Parked)).collect()
     }
 
+    /// Those of `verdicts` that every rule wants only in a stalled group. Few groups are stalled.
+    pub fn verdicts_only_if_stalled(&self) -> Vec<Verdict> {
+        let is_wanted_anyway = |verdict: &Verdict| {
+            *verdict == Verdict::Parked
+                || self
+                    .rules()
+                    .any(|rule| rule.stalled != Some(true) && rule.verdict.contains(verdict))
+        };
+        let mut verdicts = self.verdicts();
+        verdicts.retain(|verdict| !is_wanted_anyway(verdict));
+        verdicts
+    }
+
     /// What binds people's plans on this node too.
     pub fn terms(&self, node: &Node) -> Terms {
         let mut terms = Terms {

@@ -94,6 +94,9 @@ pub struct Gpu {
     /// What the driver lists, and no group could be booked with. It is part of `unexplained_bytes`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unclaimed: Vec<Allocation>,
+    /// Only in a brief list, which leaves out the active groups: the owners of those that use this GPU.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub active_users: Vec<String>,
 }
 
 impl Node {

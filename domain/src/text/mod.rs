@@ -13,6 +13,9 @@ pub const OTHERS_NOT_SHOWN: &str = "the other nodes are not shown";
 
 /// At most `limit` characters on one line, with control and direction characters written as escapes.
 pub fn line(text: &str, limit: usize) -> String {
+    if is_plain(text, limit) {
+        return text.to_owned();
+    }
     let mut shown = text.chars().flat_map(|c| {
         let hidden = c.is_control() || matches!(c, '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{61c}' | '\u{feff}');
         hidden.then(|| c.escape_default()).into_iter().flatten().chain((!hidden).then_some(c))
@@ -23,6 +26,11 @@ pub fn line(text: &str, limit: usize) -> String {
         line.push('…');
     }
     line
+}
+
+/// A quick test for most of the text that [`line`] leaves as it is.
+pub fn is_plain(text: &str, limit: usize) -> bool {
+    text.len() <= limit && text.bytes().all(|byte| matches!(byte, b' '..=b'~'))
 }
 
 /// "1 process", "2 processes".

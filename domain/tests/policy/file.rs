@@ -158,6 +158,18 @@ fn the_default_kills_nothing() {
 }
 
 #[test]
+fn the_default_needs_no_running_job_that_is_not_stalled() {
+    let only_stalled = |more| {
+        Policy::parse(&format!("{}{more}", policy::DEFAULT))
+            .unwrap()
+            .verdicts_only_if_stalled()
+    };
+    assert_eq!(only_stalled(""), [Verdict::Active, Verdict::Detached]);
+    let rule = "[[rule]]\nname = 'all'\nverdict = 'detached'\nafter = '1h'\naction = 'notify'";
+    assert_eq!(only_stalled(rule), [Verdict::Active]);
+}
+
+#[test]
 fn the_default_only_shows_an_unpin_rule_which_works_once_it_is_turned_on() {
     let unpins = |text: &str| {
         let policy = Policy::parse(text).unwrap();

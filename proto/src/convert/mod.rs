@@ -137,7 +137,11 @@ impl Wire<String> for String {
     }
 
     fn from_wire(wire: Self) -> Result<Self, Malformed> {
-        Ok(janitor_domain::text::line(&wire, 2000))
+        const LONGEST: usize = 2000;
+        Ok(match janitor_domain::text::is_plain(&wire, LONGEST) {
+            true => wire,
+            false => janitor_domain::text::line(&wire, LONGEST),
+        })
     }
 }
 

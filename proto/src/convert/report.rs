@@ -16,7 +16,7 @@ message!(Report => Report {
 });
 message!(Gpu => Gpu {
     index, uuid, name, bus_id, minor, total_bytes, reserved_bytes, used_bytes, unexplained_bytes, free_bytes,
-    mig, unified_memory, recovery, problem, unclaimed,
+    mig, unified_memory, recovery, problem, unclaimed, active_users,
 });
 message!(Group => Group {
     id, verdict, reason, evidence, busy, quiet_ms, verdict_ms, started_at, owner, job, command, memory,

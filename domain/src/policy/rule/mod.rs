@@ -39,7 +39,7 @@ pub struct Rule {
     #[serde(default, deserialize_with = "one_or_many")]
     reason: Vec<Reason>,
     busy: Option<Busy>,
-    stalled: Option<bool>,
+    pub(super) stalled: Option<bool>,
     pub(super) idle_for: Option<Span>,
     min_memory: Option<Size>,
     max_memory: Option<Size>,

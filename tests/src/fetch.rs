@@ -1,6 +1,6 @@
 //! Asks a test's own controller or agent for a page.
 
-use janitor_tests::{Daemon, until};
+use crate::{Controller, Daemon, Ran, until};
 use std::io::{Read, Write};
 
 #[derive(Debug)]
@@ -84,4 +84,40 @@ impl Page {
         );
         self
     }
+}
+
+/// Keeps the cookie of a login.
+pub struct Browser {
+    pub address: String,
+    pub cookie: String,
+}
+
+impl Browser {
+    pub fn new(controller: &Controller) -> Self {
+        Self {
+            address: address(&controller.daemon),
+            cookie: String::new(),
+        }
+    }
+
+    pub fn get(&self, path: &str) -> Page {
+        ask(&self.address, &format!("GET {path}"), &self.cookie)
+    }
+
+    pub fn log_in(mut self, link: &str) -> Self {
+        self.cookie = self
+            .get(link)
+            .header("set-cookie")
+            .split(';')
+            .next()
+            .unwrap()
+            .to_owned();
+        self
+    }
+}
+
+/// The path of the link that `janitorctl web` printed.
+pub fn link(ran: Ran) -> String {
+    let url = ran.exits(0).stdout;
+    url[url.find("/login?").unwrap()..].trim().to_owned()
 }
