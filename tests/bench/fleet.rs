@@ -16,11 +16,14 @@ use tokio::runtime::Runtime;
 
 const HISTORY_BYTES: &str =
     "SELECT pg_total_relation_size('holdings') + pg_total_relation_size('segments')";
+const TOO_OLD: &str = "SELECT count(*) FROM holdings WHERE ended_at < now() - interval '397 days'";
+const MEMORY_SAMPLES: u32 = 6;
 
 #[derive(clap::Args)]
 pub struct Arguments {
     #[arg(long, default_value_t = 10_000)]
     nodes: usize,
+    /// With none, no report is timed
     #[arg(long, default_value_t = 10_000_000)]
     holdings: usize,
     /// How long the fleet is held
@@ -36,30 +39,37 @@ pub fn run(
     }: &Arguments,
 ) -> Result<()> {
     println!("\n{nodes} simulated nodes, and {holdings} holdings in history");
-    let mut controller = Controller::configured(&format!(
-        "limits.connections_per_address = {}",
-        2 * nodes + 100
-    ));
+    let config = format!("limits.connections_per_address = {}", 2 * nodes + 100);
+    let mut controller = Controller::configured_with(&config, &["--web", "127.0.0.1:0"]);
     let (runtime, url, tally) = (
         Runtime::new()?,
         controller.database_url(),
         Arc::new(Tally::default()),
     );
     let number = |query| runtime.block_on(history::number(&url, query)).unwrap();
-    let (took, filled) = timed(|| runtime.block_on(history::fill(&url, holdings, nodes)));
-    filled?;
-    println!(
-        "history was written in {took:.0?}, and takes {} bytes a holding",
-        number(HISTORY_BYTES) / holdings.max(1) as i64
-    );
-    controller.restart();
-    let (took, ()) = timed(|| {
-        wait(|| number("SELECT count(*) FROM usage_days WHERE day > current_date - 36") >= 34)
-    });
-    println!(
-        "35 days were summed in {took:.0?}, in {} bytes a day",
-        number("SELECT pg_total_relation_size('usage') / 35")
-    );
+    if holdings > 0 {
+        let (took, filled) = timed(|| runtime.block_on(history::fill(&url, holdings, nodes)));
+        filled?;
+        println!(
+            "history was written in {took:.0?}, and takes {} bytes a holding",
+            number(HISTORY_BYTES) / holdings as i64
+        );
+        let (too_old, file) = (
+            number(TOO_OLD),
+            controller.folder.path().join("controller.toml"),
+        );
+        std::fs::write(file, format!("keep_history = '397d'\n{config}"))?;
+        controller.restart();
+        let (took, ()) = timed(|| wait(|| number(TOO_OLD) < 100));
+        println!("the oldest {too_old} holdings were dropped in {took:.1?}");
+        let (took, ()) = timed(|| {
+            wait(|| number("SELECT count(*) FROM usage_days WHERE day > current_date - 66") >= 64)
+        });
+        println!(
+            "65 days were summed in {took:.0?}, in {} bytes a day",
+            number("SELECT pg_total_relation_size('usage') / 65")
+        );
+    }
 
     let are_linked = || tally.linked.load(Relaxed) == nodes;
     let (took, enrolled) = timed(|| {
@@ -80,6 +90,13 @@ pub fn run(
     );
     let postgres: Vec<_> = children(pid).into_iter().flat_map(children).collect();
     let mut delays = Ok(Vec::new());
+    let memory = std::thread::spawn(move || {
+        let sample = |turn| {
+            std::thread::sleep(hold.duration() / MEMORY_SAMPLES * u32::from(turn > 0));
+            format!("{:.0}", megabytes(pid, "VmRSS"))
+        };
+        Vec::from_iter((0..=MEMORY_SAMPLES).map(sample)).join(", ")
+    });
     let [own, database, load] = cpu_percent([&[pid], &postgres, &[std::process::id()]], || {
         delays = runtime.block_on(order(&controller, nodes, hold.duration(), &tally));
     });
@@ -95,8 +112,8 @@ pub fn run(
     );
     println!("of a core: controller {own:.0}%, Postgres {database:.0}%, this load {load:.0}%");
     println!(
-        "the controller's resident memory: {:.0} MB, at most {:.0}",
-        megabytes(pid, "VmRSS"),
+        "the controller's resident memory, from start to end: {} MB, at most {:.0}",
+        memory.join().expect("the controller runs"),
         megabytes(pid, "VmHWM")
     );
     let [median, p99, slowest] = [50, 99, 100].map(|percent| percentile(&delays, percent));
@@ -109,7 +126,9 @@ pub fn run(
         (number(HISTORY_BYTES) - bytes) as f64 / 1000.0 / nodes as f64 * 86_400.0 / seconds
     );
 
-    history::read(&controller, nodes);
+    if holdings > 0 {
+        history::read(&controller, nodes);
+    }
     let drops = tally.drops.load(Relaxed);
     let (took, ()) = timed(|| {
         controller.restart();

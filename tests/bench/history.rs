@@ -4,10 +4,11 @@ use crate::measure::report;
 use crate::pretender::{ORPHAN_EVERY, USERS, name};
 use anyhow::Result;
 use janitor_tests::Controller;
+use janitor_tests::fetch::{Browser, link};
 use sqlx::{AssertSqlSafe, Connection, PgConnection};
 
 /// Spread evenly over 399 days, the nodes and the users. Each lasts up to four hours, has a job of its
-/// own, and has two segments. Only the last 35 days are left for the controller to sum.
+/// own, and has two segments. Only the last 65 days are left for the controller to sum.
 pub async fn fill(url: &str, holdings: usize, nodes: usize) -> Result<()> {
     let mut db = PgConnection::connect(url).await?;
     let indexes = "SELECT indexname::text, indexdef FROM pg_indexes WHERE tablename = 'holdings' AND indexdef NOT LIKE '%UNIQUE%'";
@@ -15,7 +16,7 @@ pub async fn fill(url: &str, holdings: usize, nodes: usize) -> Result<()> {
     let rows = format!(
         "SET session_replication_role = replica; SET maintenance_work_mem = '1GB';
          INSERT INTO memberships SELECT 'node' || to_char(n, 'FM00000'), now() - interval '399 days' FROM generate_series(0, {nodes} - 1) n;
-         INSERT INTO usage_days SELECT (now() AT TIME ZONE 'UTC')::date - n FROM generate_series(36, 400) n ON CONFLICT DO NOTHING;
+         INSERT INTO usage_days SELECT (now() AT TIME ZONE 'UTC')::date - n FROM generate_series(66, 400) n ON CONFLICT DO NOTHING;
          INSERT INTO holdings (node, boot_id, group_id, gpu, uuid, owner, job, command, pids, started_at, ended_at, peak_bytes, ending)
          SELECT 'node' || lpad((n * 7919 % {nodes})::text, 5, '0'), 'earlier', n::text, n % 8, 'GPU-51b00000-0000-0000-0000-00000000000' || n % 8,
              'user' || n * 31 / 7 % {USERS}, jsonb_build_object('kind', 'slurm', 'id', n::text), 'python train.py --config configs/run-' || n || '.yaml',
@@ -63,8 +64,17 @@ pub fn read(controller: &Controller, nodes: usize) {
     report("ps --verdict orphan", 21, |_| {
         lines("ps --verdict orphan", nodes / ORPHAN_EVERY)
     });
-    report("usage --by user, over 30 days", 5, |_| {
+    report("usage --by user, over 30 days", 7, |_| {
         lines("usage --by user", 1)
     });
-    report("nodes", 3, |_| lines("nodes", nodes));
+    report("history for the fleet, 100 to 300 days ago", 21, |run| {
+        lines(&format!("history --at {}d", 100 + 10 * run), 1)
+    });
+    report("nodes", 7, |_| lines("nodes", nodes));
+    report("status", 7, |_| lines("status", 1));
+    report("free", 7, |_| lines("free", 20));
+    let browser = Browser::new(controller).log_in(&link(controller.ctl("web")));
+    report("the fleet page", 7, |_| {
+        browser.get("/").shows(200, "/nodes/node")
+    });
 }

@@ -1,5 +1,6 @@
 //! Benchmarks. They print figures, and assert only that the answers are right.
 
+mod churn;
 mod fleet;
 mod history;
 mod load;

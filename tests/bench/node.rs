@@ -1,6 +1,6 @@
 //! One agent on a crowded node.
 
-use crate::load::HOLDERS_PER_JOB;
+use crate::churn::Churn;
 use crate::measure::{children, cpu_percent, megabytes, percentile, report, timed};
 use janitor_domain::report::{Group, Verdict};
 use janitor_tests::{Controller, Node, run as run_program, until};
@@ -9,13 +9,17 @@ use std::process::Command;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+/// Each takes one of the load's jobs.
+const SAMPLES: usize = 7;
+
 #[derive(clap::Args)]
 pub struct Arguments {
     #[arg(long, default_value_t = 2000)]
     processes: usize,
+    /// At least 70
     #[arg(long, default_value_t = 100)]
     holders: usize,
-    /// Leave out the peers, and the wait for a holder that has only a descriptor
+    /// Leave out the peers, the short commands, and the wait for a holder that has only a descriptor
     #[arg(long)]
     quick: bool,
     /// Also wait for a holder that has only a mapping, which takes up to half an hour
@@ -70,8 +74,13 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
         )
     });
 
+    // It also watches the holders more closely when it first sees them.
+    sleep(Duration::from_secs(21));
     at_rest(&controller, &node, arguments);
-    reactions(&controller, &node, holders / HOLDERS_PER_JOB);
+    reactions(&controller, &node, 0..SAMPLES);
+    if !quick {
+        among_short_commands(&controller, &node);
+    }
     drop(node);
     load.wait()?;
     // Until the rest of the load has gone too.
@@ -146,15 +155,43 @@ fn at_rest(controller: &Controller, node: &Node, arguments: &Arguments) {
     );
 }
 
-fn reactions(controller: &Controller, node: &Node, jobs: usize) {
+fn among_short_commands(controller: &Controller, node: &Node) {
+    let (agent, churn) = (node.agent.as_ref().unwrap().pid(), Churn::start(1000));
+    // For a minute, the agent watches the new orphans more closely.
+    sleep(Duration::from_secs(65));
+    let [own] = cpu_percent([&[agent]], || sleep(Duration::from_secs(60)));
+    println!(
+        "while {:.0} short commands start each second: the agent takes {own:.2}% of a core, and at most {:.1} MB",
+        churn.rate(),
+        megabytes(agent, "VmHWM")
+    );
+    reactions(controller, node, SAMPLES..2 * SAMPLES);
+    // No scan sees these allocators, so only the kernel's events can prove that they crashed.
+    for _ in 0..SAMPLES {
+        let [heir] = node.start(
+            "fork[ exec=python alloc=1:100 fork[ as=heir ] crash ]",
+            ["heir"],
+        );
+        until("its end is known", || {
+            group_of(controller, heir.pid).filter(|it| {
+                it.verdict == Verdict::Orphan && it.evidence.concat().contains("died of signal 9")
+            })
+        });
+    }
+    println!(
+        "{SAMPLES} allocators that crashed at once all left an orphan, with the signal as proof"
+    );
+}
+
+fn reactions(controller: &Controller, node: &Node, jobs: std::ops::Range<usize>) {
     let (mut deaths, mut births) = (Vec::new(), Vec::new());
-    for job in 0..jobs.min(7) {
+    for job in 0..jobs.len() {
         // Out of step with the agent's own second.
         sleep(Duration::from_millis(1130 + 170 * job as u64));
         let [born] = node.start("alloc=1:100 as=born", ["born"]);
         births.push(timed(|| until("it is noticed", || group_of(controller, born.pid))).0);
     }
-    for job in 0..jobs.min(7) {
+    for job in jobs {
         sleep(Duration::from_millis(1130));
         let allocator = node.process(&format!("job{job}"));
         let is_orphan =
