@@ -140,6 +140,13 @@ pub fn cpu_time_ns(pid: Pid) -> Option<u64> {
         .filter(|time| *time > 0)
 }
 
+/// Whether a thread runs, or waits only for its turn on a CPU.
+pub fn is_runnable(thread: Pid) -> bool {
+    Folder::of(thread)
+        .and_then(|it| it.stat())
+        .is_ok_and(|it| it.state == 'R')
+}
+
 /// False for a pid that is free, or only a thread's.
 pub fn is_process(pid: Pid) -> bool {
     cpu_clock(pid).is_ok()

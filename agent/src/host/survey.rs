@@ -1,7 +1,7 @@
 //! Reads many processes on threads that can be abandoned. Reading `maps` or `cmdline` takes a lock of
 //! the target's, and waits for as long as that process is stuck.
 
-use super::folder::Folder;
+use super::folder::is_runnable;
 use janitor_domain::observe::Pid;
 use parking_lot::Mutex;
 use std::collections::{BTreeMap, BTreeSet};
@@ -102,15 +102,10 @@ impl Crew {
 
     /// On an overloaded node a worker can wait long for its turn. That says nothing of the process it reads.
     fn wants_a_cpu(&self) -> bool {
-        let is_runnable = |id: &Pid| {
-            Folder::of(*id)
-                .and_then(|it| it.stat())
-                .is_ok_and(|it| it.state == 'R')
-        };
-        self.0
-            .lock()
+        let threads = self.0.lock();
+        threads
             .iter()
-            .any(|id| id.get().is_none_or(is_runnable))
+            .any(|id| id.get().is_none_or(|id| is_runnable(*id)))
     }
 }
 

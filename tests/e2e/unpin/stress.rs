@@ -49,6 +49,9 @@ fn a_thousand_heirs_under_a_rain_of_signals() {
     let output = std::fs::read_to_string(node.path("output")).unwrap();
     let has_all = output.contains("freed 4.0 GiB") && output.contains("unpinned 1000 processes");
     assert!(has_all && node.used_mib(0) == 0, "{output}");
+    // They must be woken to see that the work is over.
+    std::fs::write(node.path("pids/finish"), "").unwrap();
+    heirs.iter().for_each(|heir| heir.signal(Signal::USR1));
     // Real-time signals queue, so none may be lost or come twice.
     assert_eq!(finish(&node, &heirs), sent);
     let in_the_rain = sent.iter().filter(|count| **count > 0).count();

@@ -63,7 +63,9 @@ impl<'a> Held<'a> {
             let _ = Tracee(thread.tid).interrupt();
         }
         while let Some(first) = awaited.first() {
-            let Some((tracee, event)) = ptrace::next_event(Some(deadline))? else {
+            let tracees = Vec::from_iter(awaited.iter().map(|thread| Tracee(thread.tid)));
+            let Some((tracee, event)) = ptrace::next_event_patiently(&tracees, Some(deadline))?
+            else {
                 let state = first.state().unwrap_or('Z');
                 bail!("thread {} did not stop, and is in {state} state", first.tid);
             };

@@ -1,11 +1,14 @@
 //! The kernel's tracing calls. `nix` has no place for real-time signals, which must be passed on too.
 #![allow(unsafe_code)]
 
+use crate::host::folder;
 use janitor_domain::observe::Pid;
 use nix::errno::Errno;
 use std::time::{Duration, Instant};
 
 pub type Registers = libc::user_regs_struct;
+
+const LONGEST_WAIT_FOR_A_CPU: Duration = Duration::from_secs(20);
 
 const GET_SIGNAL_MASK: u32 = 0x420a;
 const SET_SIGNAL_MASK: u32 = 0x420b;
@@ -195,10 +198,30 @@ pub fn next_event(deadline: Option<Instant>) -> nix::Result<Option<(Tracee, Even
     }
 }
 
+/// The same, but it waits on past the deadline while one of these threads only lacks a CPU. On an
+/// overloaded node that can take many seconds, and is no sign that the thread is frozen or blocked.
+pub fn next_event_patiently(
+    awaited: &[Tracee],
+    deadline: Option<Instant>,
+) -> nix::Result<Option<(Tracee, Event)>> {
+    let mut until = deadline;
+    loop {
+        let event = next_event(until)?;
+        let is_too_late = deadline.is_some_and(|it| it.elapsed() > LONGEST_WAIT_FOR_A_CPU);
+        if event.is_some() || is_too_late {
+            return Ok(event);
+        } else if !awaited.iter().any(|tracee| folder::is_runnable(tracee.0)) {
+            // It may have stopped just now.
+            return next_event(until);
+        }
+        until = Some(Instant::now() + Duration::from_millis(100));
+    }
+}
+
 /// The same, of one thread. Any other that runs still gets its signals.
 pub fn next_event_of(tracee: Tracee, deadline: Option<Instant>) -> nix::Result<Option<Event>> {
     loop {
-        match next_event(deadline)? {
+        match next_event_patiently(&[tracee], deadline)? {
             Some((other, Event::Signal(signal))) if other != tracee => drop(other.run(signal)),
             Some((other, _)) if other != tracee => {}
             event => return Ok(event.map(|(_, event)| event)),

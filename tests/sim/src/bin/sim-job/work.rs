@@ -84,7 +84,7 @@ impl Work<'_> {
                 ensure!(checksum(*seed) == expected, "a checksum came out wrong");
                 let owed = ROUNDS_OWED.fetch_update(Relaxed, Relaxed, |it| it.checked_sub(1));
                 if rests && owed.is_err() {
-                    calls::wait_while_zero(&ROUNDS_OWED, Duration::from_secs(2));
+                    calls::wait_while_zero(&ROUNDS_OWED, Duration::from_secs(30));
                 }
                 Ok(())
             })
