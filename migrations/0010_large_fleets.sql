@@ -1,3 +1,6 @@
+-- All at once and in the order of a node's event, so that a deadlock with an older controller loses no work.
+LOCK TABLE online_nodes, groups, holdings, gaps, reports;
+
 -- Holdings by how long they lasted: class N is up to 2^N seconds, and 32 is longer or still open.
 CREATE FUNCTION length_class(length interval) RETURNS integer LANGUAGE sql IMMUTABLE PARALLEL SAFE AS $$
     SELECT least(ceil(ln(greatest(coalesce(date_part('epoch', length), 1e10), 1)) / ln(2::float8)), 32)::integer
@@ -22,7 +25,8 @@ CREATE INDEX ON gaps (ended_at);
 -- Each user's usage from midnight in UTC up to a moment. Like the sums of whole days, it is only a cache.
 CREATE TABLE usage_so_far (
     until timestamptz PRIMARY KEY,
-    sums  jsonb NOT NULL
+    -- Null while they are being made.
+    sums  jsonb
 );
 
 -- The same nodes as before. By its statistics of `last_seen`, which are always old, Postgres expected none,

@@ -55,7 +55,7 @@ fn a_large_fleets_month_ends_at_its_last_sums_and_says_so() {
     controller.restart();
     let mut past = Past::of(&controller);
     until("today has sums", || {
-        (past.count("usage_so_far") == 1).then_some(())
+        (past.count("usage_so_far WHERE sums IS NOT NULL") == 1).then_some(())
     });
 
     let alices_hours = |report: &Value| {

@@ -183,8 +183,8 @@ pub async fn credit(db: &mut Connection, order: &Order, outcome: &Outcome) -> Re
             shares.push(json!({ "group_id": group.id, "uuid": share.uuid, "bytes": freed, "ending": ending }));
         }
     }
-    sqlx::query!(
-        "UPDATE holdings SET ending = last.ending, order_id = $4, freed_bytes = last.bytes,
+    let update = sqlx::query_scalar!(
+        r#"UPDATE holdings SET ending = last.ending, order_id = $4, freed_bytes = last.bytes,
             ended_at = coalesce(ended_at, unseen_since)
         FROM (
             SELECT bytes, ending, (
@@ -193,15 +193,18 @@ pub async fn credit(db: &mut Connection, order: &Order, outcome: &Outcome) -> Re
             ) AS id
             FROM jsonb_to_recordset($3) AS share (group_id text, uuid text, bytes bigint, ending text)
         ) last
-        WHERE holdings.id = last.id AND coalesce(ended_at, unseen_since) IS NOT NULL",
+        WHERE holdings.id = last.id AND coalesce(ended_at, unseen_since) IS NOT NULL
+        RETURNING to_json(ended_at) AS "ended_at!: Json<Timestamp>""#,
         order.node,
         order.boot_id,
         Json(shares) as _,
         order.id as i64,
-    )
-    .execute(db)
-    .await?;
-    Ok(())
+    );
+    let ends = update.fetch_all(&mut *db).await?;
+    match ends.iter().map(|end| end.0).min() {
+        Some(earliest) => usage::forget_from(db, earliest).await,
+        None => Ok(()),
+    }
 }
 
 pub async fn add_gap(db: &mut Connection, node: &str, gap: &Gap) -> Result<()> {

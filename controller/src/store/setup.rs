@@ -7,6 +7,7 @@ use sqlx::{Connection, PgConnection, Row, postgres::PgConnectOptions};
 use std::time::Duration;
 
 const CHECK_DEADLINE: Duration = Duration::from_secs(10);
+const DEADLOCK: &str = "40P01";
 const MIGRATION_DEADLINE: Duration = Duration::from_secs(600);
 const OLDEST_POSTGRES: i32 = 13;
 
@@ -148,7 +149,22 @@ impl Server {
 
 async fn migrate(db: &mut PgConnection) -> Result<()> {
     let migrator = sqlx::migrate!("../migrations");
-    let migrated = tokio::time::timeout(MIGRATION_DEADLINE, migrator.run(db)).await;
+    // In a rolling upgrade the older controllers still work, and may take their locks in another order.
+    let attempts = async {
+        loop {
+            match migrator.run(&mut *db).await {
+                Err(MigrateError::ExecuteMigration(sqlx::Error::Database(error), version))
+                    if error.code().as_deref() == Some(DEADLOCK) =>
+                {
+                    tracing::info!(
+                        "migration {version} gave way to another controller, and starts again"
+                    );
+                }
+                migrated => return migrated,
+            }
+        }
+    };
+    let migrated = tokio::time::timeout(MIGRATION_DEADLINE, attempts).await;
     match migrated.context("Postgres has not brought the schema up to date in ten minutes")? {
         Err(MigrateError::VersionMissing(version)) => {
             bail!("the database has schema {version}, from a newer controller: upgrade this one")

@@ -4,6 +4,7 @@ use crate::Version::Released;
 use crate::{RULE, SUFFIX, leak, wait_for_exemption};
 use janitor_tests::*;
 use rustix::process::Signal;
+use sqlx::Connection;
 use std::path::PathBuf;
 
 /// Returns the person's new config.
@@ -173,4 +174,30 @@ fn an_order_that_the_upgrade_cut_short_says_so_and_is_not_resumed() {
     node.start_agent("");
     reclaim.wait_for("interrupted (order 1)");
     assert!(stubborn.is_alive());
+}
+
+#[test]
+fn a_migration_that_deadlocks_with_a_released_controller_starts_again() {
+    let released = Released.runs(Controller::start);
+    let (url, runtime) = (
+        released.database_url(),
+        tokio::runtime::Runtime::new().unwrap(),
+    );
+    let mut db = runtime.block_on(sqlx::PgConnection::connect(&url)).unwrap();
+    let mut run = |sql: &'static str| {
+        runtime
+            .block_on(sqlx::raw_sql(sql).execute(&mut db))
+            .unwrap()
+            .rows_affected()
+    };
+    // This stands in for one of its transactions. The migration is the first to look for a deadlock.
+    run("ALTER ROLE janitor SET deadlock_timeout = '5s'");
+    run("BEGIN; SET deadlock_timeout = '1h'; LOCK nodes IN ROW EXCLUSIVE MODE");
+    let today = std::thread::spawn(move || Controller::with(&["--database-url", &url]));
+    until("the migration waits", || {
+        (run("SELECT FROM pg_locks WHERE NOT granted AND mode = 'AccessExclusiveLock'") > 0)
+            .then_some(())
+    });
+    run("LOCK holdings IN ROW EXCLUSIVE MODE; COMMIT");
+    assert!(today.join().unwrap().daemon.log().contains("starts again"));
 }

@@ -103,7 +103,7 @@ fn add_up(mut totals: HashMap<String, Usage>, part: Vec<Usage>) -> HashMap<Strin
     totals
 }
 
-/// Until the transaction ends, nobody else sums anything, and no late news is stored.
+/// Until the transaction ends, no late news is stored.
 async fn lock(db: &mut Connection) -> Result<()> {
     sqlx::query!("SELECT pg_advisory_xact_lock(hashtext('janitor usage'))")
         .execute(db)
@@ -111,7 +111,7 @@ async fn lock(db: &mut Connection) -> Result<()> {
     Ok(())
 }
 
-/// Drops the sums that news of this time would make wrong. Until the transaction ends, none are made.
+/// Drops the sums that news of this time would make wrong. Until the transaction ends, none are begun.
 pub async fn forget_from(db: &mut Connection, at: Timestamp) -> Result<()> {
     let at = at.as_millisecond();
     if at < Timestamp::now().as_millisecond() - LATE_MS {
