@@ -9,7 +9,7 @@ use crate::store::notices::Message;
 use crate::store::sessions::{Beat, Opening, Waiting};
 use crate::store::{audit, notices, sessions};
 use anyhow::{Context, Result, bail, ensure};
-use futures_util::{FutureExt, StreamExt};
+use futures_util::{FutureExt, StreamExt, TryStreamExt};
 use janitor_domain::act::order::Progress;
 use janitor_domain::record::event::{Event, News};
 use janitor_domain::record::history::AuditAction;
@@ -107,8 +107,8 @@ impl v1::agent_server::Agent for Api {
             key_digest,
             ..
         } = Caller::of(&request)?;
-        let mut upward = request.into_inner();
-        let first = tokio::time::timeout(HELLO_DEADLINE, upward.message())
+        let mut upward = super::upward::messages(request);
+        let first = tokio::time::timeout(HELLO_DEADLINE, upward.try_next())
             .await
             .unwrap_or(Ok(None))?;
         let Some(Up::Hello(hello)) = first.and_then(|message| message.kind) else {
@@ -183,7 +183,7 @@ impl Session {
     async fn run(
         &mut self,
         last_event: u64,
-        upward: Streaming<v1::Upward>,
+        upward: impl futures_util::Stream<Item = Result<v1::Upward, Status>> + Unpin,
         wake: &Notify,
     ) -> Result<()> {
         self.send(Down::Acknowledged(last_event)).await?;

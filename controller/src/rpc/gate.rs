@@ -254,6 +254,7 @@ where
                 Ok(None) => {}
                 Err(refusal) => return Ok(refusal.into_http()),
             }
+            super::upward::set_aside(&mut request);
             tower::ServiceExt::oneshot(services, request).await
         })
     }

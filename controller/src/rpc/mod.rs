@@ -15,12 +15,13 @@ mod policy;
 mod relay;
 mod rights;
 mod tokens;
+mod upward;
 
 use crate::fleet::Fleet;
 use crate::store;
 use anyhow::Result;
 use janitor_domain::text::hostlist;
-use janitor_proto::{MOST_REPORT_BYTES, v1};
+use janitor_proto::v1;
 use std::{sync::Arc, time::Duration};
 use tonic::{Response, Status};
 
@@ -68,10 +69,7 @@ pub async fn serve(fleet: Arc<Fleet>, listener: tokio::net::TcpListener) -> Resu
             v1::enrolment_server::EnrolmentServer::new(api.clone())
                 .max_decoding_message_size(MOST_STRANGER_BYTES),
         )
-        .add_service(
-            v1::agent_server::AgentServer::new(api.clone())
-                .max_decoding_message_size(MOST_REPORT_BYTES),
-        )
+        .add_service(v1::agent_server::AgentServer::new(api.clone()))
         .add_service(v1::ca_server::CaServer::new(api.clone()))
         .add_service(v1::control_server::ControlServer::new(api.clone()))
         .add_service(v1::history_server::HistoryServer::new(api.clone()))
