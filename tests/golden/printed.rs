@@ -29,6 +29,12 @@ fn golden_json_is_still_printed() {
     add("ps", ctl("ps node7"));
     add("ps-local", node.ctl("ps --json"));
     add("nodes", ctl("nodes"));
+    add("free", ctl("free"));
+    add("status", ctl("status"));
+    add("explain", ctl("explain node7"));
+    add("whoami", ctl("whoami"));
+    add("keeps", ctl("keeps"));
+    add("unpin-dry-run", ctl("unpin node7 --dry-run"));
     add("gauge", node.ctl("gauge --json"));
     add("mine", node.ctl("mine --json"));
     add("reset-dry-run", ctl("reset node7 --gpu 0 --dry-run"));

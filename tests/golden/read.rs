@@ -4,13 +4,32 @@ use crate::samples::{files, read, releases};
 use janitor_domain::act::order::Order;
 use janitor_domain::act::outcome::Outcome;
 use janitor_domain::act::terms::Terms;
+use janitor_domain::judge::AgentState;
 use janitor_domain::judge::lineage::Lineage;
 use janitor_domain::observe::Snapshot;
 use janitor_domain::record::event::Event;
 use janitor_domain::report::{Group, Parked, Report, Setup};
 use janitor_tests::*;
-use serde::{Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
+
+/// A line of a recording. By itself serde cannot read flattened maps whose keys are numbers.
+#[derive(Serialize, Deserialize)]
+#[serde(from = "Value")]
+struct Recorded {
+    #[serde(flatten)]
+    snapshot: Snapshot,
+    agent: Option<AgentState>,
+}
+
+impl From<Value> for Recorded {
+    fn from(line: Value) -> Self {
+        Self {
+            snapshot: Snapshot::deserialize(&line).unwrap(),
+            agent: Option::deserialize(&line["agent"]).unwrap(),
+        }
+    }
+}
 
 /// Whether `now` has all of `then`, with the same values.
 fn includes(now: &Value, then: &Value) -> bool {
@@ -48,7 +67,7 @@ fn survives<T: Serialize + DeserializeOwned>(name: &str, pointer: &str) {
 
 #[test]
 fn golden_state_is_read_without_loss() {
-    survives::<Snapshot>("recording.jsonl", "");
+    survives::<Recorded>("recording.jsonl", "");
     survives::<Report>("replay.jsonl", "");
     survives::<Event>("spool.jsonl", "");
     survives::<Lineage>("lineage.json", "/lineage");

@@ -60,6 +60,16 @@ fn golden_state_is_still_written() {
         text("state/holds.json").contains("demo").then_some(())
     });
 
+    // A second agent is a system program for the first to remember.
+    let mut other = node.program("janitor-agent");
+    let other = other
+        .args(["record", "--count", "1000"])
+        .arg(node.path("other.jsonl"));
+    let other = Daemon::start(other, &node.path("other.log"));
+    let lineage = || Some(text("state/lineage.json")).filter(|it| it.contains(r#"["system""#));
+    samples.add("lineage.json", until("the agent has seen it", lineage));
+    drop(other);
+
     let recording = node.path("recording.jsonl");
     run(node
         .program("janitor-agent")
@@ -69,7 +79,6 @@ fn golden_state_is_still_written() {
     samples.add("recording.jsonl", text("recording.jsonl"));
     let replayed = run(node.program("janitor-agent").arg("replay").arg(&recording)).exits(0);
     samples.add("replay.jsonl", replayed.stdout);
-    samples.add("lineage.json", text("state/lineage.json"));
     park(&controller, &jobs.notebook);
 
     // With the controller away, all that follows stays in the spool.
