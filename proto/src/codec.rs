@@ -1,5 +1,5 @@
-//! Protobuf with small buffers, which grow as needed. Each link keeps two for as long as it lasts, and at
-//! tonic's own size they would be much of a controller's memory.
+//! Protobuf with small buffers, which grow as needed. A link keeps its own for as long as it lasts, so
+//! tonic's 8 KiB would add up in a large fleet.
 
 use prost::Message;
 use std::marker::PhantomData;
