@@ -20,7 +20,8 @@ pub struct Census {
 pub enum Count {
     /// Every process, with the inode of its folder. A newcomer with the same pid gets another.
     All(BTreeMap<Pid, u64>),
-    /// Those that were born since the last count, and those that were being born during it.
+    /// Those among the pids given out since the last count, and those that were being born during it.
+    /// An older process can be among the first, if the kernel has passed over its pid.
     Born { since: Vec<Pid>, before: Vec<Pid> },
 }
 

@@ -47,6 +47,13 @@ struct KnownProcess {
     sighting: Box<Sighting>,
 }
 
+impl KnownProcess {
+    /// False if its pid has passed to another.
+    fn still_lives(&self) -> bool {
+        Folder::of_process(self.sighting.process.id()).is_some()
+    }
+}
+
 #[derive(Default)]
 pub struct Found {
     pub sightings: BTreeMap<Pid, Sighting>,
@@ -168,7 +175,16 @@ impl Table {
     fn count(&mut self, in_full: bool) -> std::io::Result<BTreeMap<Pid, u64>> {
         let mut born = match self.census.count(in_full || self.known.is_empty())? {
             Count::Born { since, before } => {
-                since.iter().for_each(|pid| drop(self.known.remove(pid)));
+                // Once pids have wrapped, the kernel passes over those that are taken.
+                for pid in &since {
+                    if self
+                        .known
+                        .get(pid)
+                        .is_some_and(|entry| !entry.still_lives())
+                    {
+                        self.known.remove(pid);
+                    }
+                }
                 since
                     .into_iter()
                     .chain(before)
@@ -177,15 +193,9 @@ impl Table {
             }
             Count::All(listed) => {
                 // The inode also changes when the kernel drops the folder from its cache.
-                let is_same = |pid, seen: &Sighting| {
-                    Folder::of(pid)
-                        .and_then(|it| it.stat())
-                        .is_ok_and(|it| it.starttime == seen.process.start_ticks)
-                };
                 self.known.retain(|pid, entry| {
                     listed.get(pid).is_some_and(|inode| {
-                        std::mem::replace(&mut entry.inode, *inode) == *inode
-                            || is_same(*pid, &entry.sighting)
+                        std::mem::replace(&mut entry.inode, *inode) == *inode || entry.still_lives()
                     })
                 });
                 listed

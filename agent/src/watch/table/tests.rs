@@ -143,6 +143,21 @@ fn nothing_passes_to_a_newcomer_with_the_same_pid() {
 }
 
 #[test]
+fn a_known_process_among_the_pids_given_out_lately_is_not_taken_for_a_new_one() {
+    let mut bench = Bench::new();
+    bench.scan(Depth::Routine, &[]);
+    let shell = Shell::start();
+    // As if it were old, and the kernel had passed over its pid after a wrap.
+    let mut sighting = Sighting {
+        process: outline(&Folder::of(shell.pid()).unwrap().stat().unwrap()),
+        ..Sighting::default()
+    };
+    bench.table.note_whole(&mut sighting);
+
+    assert!(!bench.table.count(false).unwrap().contains_key(&shell.pid()));
+}
+
+#[test]
 fn a_quick_scan_carries_nothing_over() {
     let (mut bench, mut shell) = (Bench::new(), Shell::start());
     bench.open_device(&mut shell);
