@@ -89,6 +89,21 @@ fn a_large_fleets_month_ends_at_its_last_sums_and_says_so() {
 }
 
 #[test]
+fn a_month_that_is_over_is_counted_to_its_end() {
+    let controller = Controller::start();
+    let last_month = || {
+        let mut usage = controller.command("usage --month last --json");
+        run(usage.env("TZ", "UTC")).json()["until"].take()
+    };
+    let end = last_month();
+    Past::of(&controller).run(&format!(
+        "INSERT INTO usage_so_far VALUES ('{}'::timestamptz - interval '5 minutes', '[]')",
+        end.as_str().unwrap()
+    ));
+    assert_eq!(last_month(), end);
+}
+
+#[test]
 fn a_brief_list_gives_the_same_rooms_as_a_whole_one() {
     let controller = Controller::start();
     let node = controller.node("n1", "");

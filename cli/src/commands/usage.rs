@@ -115,8 +115,9 @@ pub async fn run(place: &Place, arguments: Arguments) -> Result<Exit> {
             false => ask(place, request.clone(), time_before).await,
         }
     };
+    let is_month_over = arguments.month.is_some_and(|month| month.to == time.1);
     let present = v1::UsageRequest {
-        may_end_early: arguments.window.until.is_none(),
+        may_end_early: arguments.window.until.is_none() && !is_month_over,
         ..request.clone()
     };
     let (answer, before) = tokio::try_join!(ask(place, present, time), before)?;
