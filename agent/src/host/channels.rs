@@ -1,6 +1,6 @@
 //! Lists a process's pipes and sockets, and finds who else has the ends of a pipe.
 
-use super::folder::Folder;
+use super::folder::{Folder, inode};
 use janitor_domain::observe::Pid;
 use janitor_domain::observe::channel::{Channel, End, PipeHolder};
 use janitor_domain::text;
@@ -85,15 +85,6 @@ fn search(
         });
     }
     holders
-}
-
-fn inode(link: &[u8], prefix: &str) -> Option<u64> {
-    str::from_utf8(link)
-        .ok()?
-        .strip_prefix(prefix)?
-        .strip_suffix(']')?
-        .parse()
-        .ok()
 }
 
 /// The permissions of a descriptor's link say how it was opened.

@@ -131,6 +131,16 @@ impl Folder {
     }
 }
 
+/// The number in a descriptor's link such as `pipe:[7]`, if that begins with the prefix.
+pub fn inode(link: &[u8], prefix: &str) -> Option<u64> {
+    str::from_utf8(link)
+        .ok()?
+        .strip_prefix(prefix)?
+        .strip_suffix(']')?
+        .parse()
+        .ok()
+}
+
 /// Of all its threads. While this stands still, a process has opened, mapped and changed nothing.
 /// It costs one system call, and needs no privilege.
 pub fn cpu_time_ns(pid: Pid) -> Option<u64> {

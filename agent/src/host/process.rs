@@ -1,7 +1,7 @@
 //! Reads one process.
 
 use super::devices::Devices;
-use super::folder::{Folder, cpu_time_ns};
+use super::folder::{Folder, cpu_time_ns, inode};
 use super::mappings;
 use super::mappings::{OtherFiles, Scope};
 use janitor_domain::observe::witness::Ending;
@@ -195,15 +195,8 @@ impl Reader {
 
     fn descriptors(&self, folder: &Folder, sighting: &mut Sighting) -> io::Result<()> {
         folder.for_each_descriptor(|table, name, link| {
-            if let Some(inode) = link
-                .strip_prefix(b"socket:[")
-                .and_then(|rest| rest.strip_suffix(b"]"))
-            {
-                sighting.sockets.extend(
-                    str::from_utf8(inode)
-                        .ok()
-                        .and_then(|inode| inode.parse::<u64>().ok()),
-                );
+            if let Some(inode) = inode(link, "socket:[") {
+                sighting.sockets.insert(inode);
             } else if self.devices.is_candidate(link)
                 && let Ok(Some(device)) = self.devices.behind(table, name)
                 && let Ok(number) = name.parse()
