@@ -65,21 +65,11 @@ impl<'a> JobFilter<'a> {
 /// With a verdict, those that had it within the time that is asked for.
 pub async fn holdings(pool: &Pool, query: &Query) -> Result<Vec<Holding>> {
     if !is_short_time_in_fleet(query) {
-        return select_holdings(pool, query, Search::From(0)).await;
+        return select_holdings(pool, query, Search::ById).await;
     }
     // The next page of a long list usually lies just beside the last, and is quicker to find there.
-    let beside = match (query.before_id, query.after_id) {
-        (Some(before), None) => Some((Some(before), None, before.saturating_sub(IDS_BESIDE))),
-        (None, Some(after)) => Some((Some(after.saturating_add(IDS_BESIDE)), Some(after), 0)),
-        _ => None,
-    };
-    if let Some((before_id, after_id, lowest_id)) = beside {
-        let near = Query {
-            before_id,
-            after_id,
-            ..query.clone()
-        };
-        let page = select_holdings(pool, &near, Search::From(lowest_id)).await?;
+    if let Some(id) = query.after_id.or(query.before_id) {
+        let page = select_holdings(pool, query, Search::Beside(id)).await?;
         if page.len() as i64 == limit(query) {
             return Ok(page);
         }
@@ -97,15 +87,19 @@ fn is_short_time_in_fleet(query: &Query) -> bool {
 
 #[derive(Clone, Copy, PartialEq)]
 enum Search {
-    /// In the order of the ids, none of which is below this.
-    From(u64),
+    ById,
+    /// The same, but only among the ids near this one.
+    Beside(u64),
     ByTime,
 }
 
 async fn select_holdings(pool: &Pool, query: &Query, search: Search) -> Result<Vec<Holding>> {
-    let lowest_id = match search {
-        Search::From(id) => Some(id).filter(|id| *id > 0),
-        Search::ByTime => None,
+    let (lowest_id, highest_id) = match search {
+        Search::Beside(id) => (
+            Some(id.saturating_sub(IDS_BESIDE)),
+            Some(id.saturating_add(IDS_BESIDE)),
+        ),
+        Search::ById | Search::ByTime => (None, None),
     };
     let job = JobFilter::new(query);
     let select = sqlx::query_scalar!(
@@ -123,8 +117,8 @@ async fn select_holdings(pool: &Pool, query: &Query, search: Search) -> Result<V
                 AND ($6::text IS NULL OR owner = $6) AND ($7::bigint IS NULL OR $7 = ANY(pids))
                 AND ($8::text IS NULL OR ended_at IS NULL OR ended_at >= $8::timestamptz)
                 AND ($9::text IS NULL OR started_at <= $9::timestamptz)
-                AND ($15::bigint IS NULL OR id >= $15)
-                AND (NOT $16 OR id = ANY(ARRAY(SELECT id FROM holdings_between($8::timestamptz, $9::timestamptz))))
+                AND ($15::bigint IS NULL OR id BETWEEN $15 AND $16)
+                AND (NOT $17 OR id = ANY(ARRAY(SELECT id FROM holdings_between($8::timestamptz, $9::timestamptz))))
                 AND ($10::text IS NULL OR job->>'kind' = $10)
                 AND ($11::text IS NULL OR job IS NOT NULL AND job->>'id' LIKE $12
                     OR job_names <> '{}' AND job_names @> ARRAY[$11])
@@ -153,6 +147,7 @@ async fn select_holdings(pool: &Pool, query: &Query, search: Search) -> Result<V
         query.verdict.map(Verdict::word),
         limit(query),
         signed(lowest_id),
+        signed(highest_id),
         search == Search::ByTime
     );
     Ok(select
