@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::os::unix::fs::DirEntryExt;
 
 const LISTING_MS: u64 = 30_000;
-/// Trying so many costs about as much as listing 2,000 processes.
+/// Enough for two counts, a second apart, on a node that starts thousands of commands a second.
 const MOST_TRIED: Pid = 10_000;
 
 #[derive(Default)]

@@ -1,7 +1,7 @@
 //! Reads the messages that come up an agent's link.
 //!
 //! tonic would keep a buffer of two to four times the largest message for as long as the link lasts,
-//! which is a third of a large fleet's memory. So the gate sets the link's body aside, and this keeps
+//! which adds up in a large fleet. So the gate sets the link's body aside, and this keeps
 //! only the bytes of a message that is still arriving.
 
 use futures_util::{Stream, TryStreamExt, stream};
