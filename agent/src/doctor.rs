@@ -7,8 +7,9 @@ use crate::link::enrol;
 use crate::lookup::cri::Runtimes;
 use crate::watch::Depth;
 use crate::watch::scanner::Scanner;
+use anyhow::Result;
 use janitor_domain::text::count;
-
+use janitor_program::output;
 use janitor_proto::v1;
 use std::{os::fd::AsRawFd, path::Path, process::ExitCode};
 
@@ -27,7 +28,7 @@ fn either(good: bool, yes: &str, otherwise: fn(String) -> Check, no: &str) -> Ch
     }
 }
 
-pub async fn examine(config: Config, state_dir: &Path, addresses: Vec<String>) -> ExitCode {
+pub async fn examine(config: Config, state_dir: &Path, addresses: Vec<String>) -> Result<ExitCode> {
     let snapshot = Scanner::for_one_command(&config)
         .scan(Depth::Full, &Default::default)
         .await
@@ -110,19 +111,20 @@ pub async fn examine(config: Config, state_dir: &Path, addresses: Vec<String>) -
         checks.extend(runtime(&socket).await.map(|check| ("runtime", check)));
     }
     for (name, check) in &checks {
-        match check {
-            Check::Good(what) => println!("ok    {name:<11} {what}"),
-            Check::Limited(what) => println!("note  {name:<11} {what}"),
-            Check::Bad(what) => println!("FAIL  {name:<11} {what}"),
-        }
+        let (mark, what) = match check {
+            Check::Good(what) => ("ok", what),
+            Check::Limited(what) => ("note", what),
+            Check::Bad(what) => ("FAIL", what),
+        };
+        output::line(&format!("{mark:<5} {name:<11} {what}"))?;
     }
     if checks
         .iter()
         .any(|(_, check)| matches!(check, Check::Bad(_)))
     {
-        ExitCode::FAILURE
+        Ok(ExitCode::FAILURE)
     } else {
-        ExitCode::SUCCESS
+        Ok(ExitCode::SUCCESS)
     }
 }
 

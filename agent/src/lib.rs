@@ -75,7 +75,7 @@ impl Arguments {
                 state_dir,
                 controller,
             } => {
-                return block_on(doctor::examine(config()?, &state_dir, controller));
+                return block_on(doctor::examine(config()?, &state_dir, controller))?;
             }
             Command::Ready { socket } => block_on(ready::check(&socket))??,
             Command::Check { file } => {
@@ -83,7 +83,7 @@ impl Arguments {
                     .or(self.config.clone())
                     .unwrap_or(config::DEFAULT_FILE.into());
                 let config = Config::load(Some(&file), self.dev_root.clone())?;
-                println!("{} is sound", file.display());
+                janitor_program::output::line(&format!("{} is sound", file.display()))?;
                 config
                     .doubts()
                     .iter()

@@ -3,4 +3,5 @@
 pub mod logging;
 pub mod manual;
 pub mod metrics;
+pub mod output;
 pub mod service;

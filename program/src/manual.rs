@@ -1,7 +1,7 @@
 //! Completions and man pages, made from a program's own command line.
 
 use anyhow::{Context, Result};
-use std::{io::Write, path::PathBuf};
+use std::path::PathBuf;
 
 #[derive(clap::Subcommand)]
 pub enum Manual {
@@ -19,10 +19,7 @@ impl Manual {
                 // The generator panics if a write fails.
                 let (name, mut script) = (program.get_name().to_owned(), Vec::new());
                 clap_complete::generate(shell, &mut program, name, &mut script);
-                match std::io::stdout().write_all(&script) {
-                    Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
-                    written => written.context("cannot write the output"),
-                }
+                crate::output::write(&script)
             }
             Self::Manual { folder } => std::fs::create_dir_all(&folder)
                 .and_then(|()| clap_mangen::generate_to(program, &folder))

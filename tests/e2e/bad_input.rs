@@ -124,6 +124,33 @@ fn a_token_that_will_not_do_ends_the_agent_with_the_reason() {
 }
 
 #[test]
+fn the_services_commands_do_not_complain_of_a_reader_that_has_gone() {
+    let node = Node::new();
+    let unread = |name: &str, words: &str| {
+        let (_, writer) = std::io::pipe().unwrap();
+        let mut command = node.program(name);
+        command.current_dir(node.path("")).stdout(writer);
+        command.args(words.split(' '));
+        command
+    };
+    run(&mut unread("janitor-agent", "record recording --count 1")).exits(0);
+    for (name, words) in [
+        ("janitor-agent", "replay recording"),
+        ("janitor-agent", "check /dev/null"),
+        ("janitor-agent", "doctor"),
+        ("janitor-controller", "check /dev/null"),
+    ] {
+        assert_eq!(run(&mut unread(name, words)).stderr, "", "{words}");
+    }
+
+    // The NVML child shares the log of its agent, which may end between a question and the answer.
+    std::fs::write(node.path("question"), "\"Pids\"\n").unwrap();
+    let question = std::fs::File::open(node.path("question")).unwrap();
+    let child = run(unread("janitor-agent", "nvml").stdin(question)).exits(0);
+    assert_eq!(child.stderr, "");
+}
+
+#[test]
 fn a_flawed_config_names_its_line_and_column() {
     let node = Node::new();
     for (toml, complaint) in [

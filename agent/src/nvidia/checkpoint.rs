@@ -10,7 +10,7 @@ use janitor_domain::act::park::{Park, Unpark};
 use janitor_domain::observe::ProcessId;
 use janitor_domain::report::Share;
 use serde::{Deserialize, Serialize};
-use std::{fs::File, io::Write, time::Duration};
+use std::{fs::File, time::Duration};
 
 janitor_domain::words! {
     Goal as "goal" {
@@ -99,11 +99,7 @@ pub fn serve(goal: Goal, process: ProcessId, needs: &str) -> Result<()> {
             no_room: None,
         },
     };
-    Ok(writeln!(
-        std::io::stdout(),
-        "{}",
-        serde_json::to_string(&answer)?
-    )?)
+    janitor_program::output::line(&serde_json::to_string(&answer)?)
 }
 
 /// Returns why there is no room, if a restore was not tried for that.

@@ -3,8 +3,8 @@
 use super::Question;
 use super::nvml::Session;
 use anyhow::Result;
+use janitor_program::output;
 use serde::Serialize;
-use std::io::Write;
 
 pub fn serve() -> Result<()> {
     rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
@@ -41,10 +41,7 @@ pub fn serve() -> Result<()> {
     Ok(())
 }
 
+/// The agent may have ended since it asked. This child shares its log, and must not add an error to that.
 fn answer<T: Serialize>(answer: Result<T, String>) -> Result<()> {
-    Ok(writeln!(
-        std::io::stdout(),
-        "{}",
-        serde_json::to_string(&answer)?
-    )?)
+    output::line(&serde_json::to_string(&answer)?)
 }

@@ -9,7 +9,7 @@ use janitor_domain::judge::site::Site;
 use janitor_domain::judge::{AgentState, assess};
 use janitor_domain::observe::Snapshot;
 use serde::{Deserialize, Serialize};
-use std::{io::Write, path::Path, time::Duration};
+use std::{path::Path, time::Duration};
 
 /// One line of a recording: the fields of a snapshot, and one more.
 #[derive(Serialize)]
@@ -58,11 +58,7 @@ pub fn replay(site: &Site, file: &Path) -> Result<()> {
         let RestOfLine { agent } = serde_json::from_str(line).with_context(place)?;
         let judgement = assess(site, &lineage, &snapshot, &agent);
         lineage = judgement.lineage;
-        writeln!(
-            std::io::stdout(),
-            "{}",
-            serde_json::to_string(&judgement.report)?
-        )?;
+        janitor_program::output::line(&serde_json::to_string(&judgement.report)?)?;
     }
     Ok(())
 }

@@ -2,6 +2,7 @@
 
 use crate::config::Config;
 use anyhow::Result;
+use janitor_program::output;
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
@@ -24,7 +25,10 @@ pub fn run(Check { file, config }: Check) -> Result<()> {
     } else {
         "no mail"
     };
-    println!("{} is sound, with {webhooks} and {mail}", file.display());
+    output::line(&format!(
+        "{} is sound, with {webhooks} and {mail}",
+        file.display()
+    ))?;
     if config
         .mail
         .as_ref()
