@@ -63,6 +63,17 @@ fn an_order_whose_wake_up_is_lost_is_still_sent() {
 }
 
 #[test]
+fn a_slow_transaction_on_one_node_does_not_hold_up_the_heartbeats_of_others() {
+    let controller = Controller::start();
+    let _nodes = ["n1", "n2"].map(|name| controller.node(name, ""));
+    let mut db = Session::open(&controller);
+    db.run("BEGIN; SELECT FROM nodes WHERE name = 'n1' FOR NO KEY UPDATE");
+    // `now()` is when the lock was taken. A heartbeat of n1 has come since, as there is one every 5 s.
+    db.wait_for("SELECT FROM nodes WHERE name = 'n2' AND last_seen > now() + interval '7 s'");
+    assert!(!controller.daemon.log().contains("cannot write heartbeats"));
+}
+
+#[test]
 fn a_database_that_cannot_be_written_shows_in_readiness_and_the_metrics() {
     let controller = Controller::with(&["--web", "127.0.0.1:0"]);
     let mut db = Session::open(&controller);

@@ -264,16 +264,15 @@ impl Session {
             last_event: u64::from_wire(heartbeat.last_event)?,
             uptime_ms: u64::from_wire(heartbeat.uptime_ms)?,
             observed_ms: u64::from_wire(heartbeat.observed_ms)?,
-            look: u64::from_wire(look)?,
         };
-        match beat.look {
+        match u64::from_wire(look)? {
             0 => ensure!(
                 self.api.links.beat(beat),
                 "another link speaks for the node now"
             ),
-            _ => {
+            look => {
                 let _turn = self.api.limiter.links.acquire().await;
-                sessions::beat(pool, &[beat]).await?;
+                sessions::has_looked(pool, &beat, look).await?;
             }
         }
         Ok(())

@@ -18,7 +18,6 @@ pub struct Beat {
     pub last_event: u64,
     pub uptime_ms: u64,
     pub observed_ms: u64,
-    pub look: u64,
 }
 
 pub struct Opening<'a> {
@@ -94,7 +93,8 @@ pub async fn close(pool: &Pool, sessions: &[(String, String)]) -> Result<()> {
     Ok(())
 }
 
-/// Rows are locked in the order of their names, here and in `ask_to_look`, so the two cannot deadlock.
+/// A node whose row is locked waits for its next heartbeat. Otherwise one slow transaction would hold up the
+/// heartbeats of all, and the whole fleet would seem offline.
 ///
 /// A link that no longer speaks for its node is woken, and so closes. Otherwise it would stay up, and its
 /// node offline, for as long as nothing changed there.
@@ -104,11 +104,11 @@ pub async fn beat(pool: &Pool, beats: &[Beat]) -> Result<()> {
     }
     let update = sqlx::query!(
 "UPDATE nodes SET last_seen = now(), uptime_ms = greatest(nodes.uptime_ms, beat.uptime_ms),
-             observed_ms = greatest(nodes.observed_ms, beat.observed_ms), look_done = greatest(look_done, least(look, look_wanted))
+             observed_ms = greatest(nodes.observed_ms, beat.observed_ms)
          FROM set_config('synchronous_commit', 'off', true), (
              SELECT beat.* FROM jsonb_to_recordset($1)
-                 AS beat (node text, session text, last_event bigint, uptime_ms bigint, observed_ms bigint, look bigint)
-             JOIN nodes ON name = node ORDER BY name FOR NO KEY UPDATE OF nodes
+                 AS beat (node text, session text, last_event bigint, uptime_ms bigint, observed_ms bigint)
+             JOIN nodes ON name = node FOR NO KEY UPDATE OF nodes SKIP LOCKED
          ) beat
          WHERE name = node AND nodes.session = beat.session AND nodes.last_event >= beat.last_event",
 Json(beats) as _
@@ -125,7 +125,27 @@ super::wakeups::CHANNEL
     Ok(())
 }
 
+/// The heartbeat that answers a request to look. Somebody waits for it, so it is never skipped.
+pub async fn has_looked(pool: &Pool, beat: &Beat, look: u64) -> Result<()> {
+    let update = sqlx::query!(
+        "UPDATE nodes SET last_seen = now(), uptime_ms = greatest(uptime_ms, $4), observed_ms = greatest(observed_ms, $5),
+            look_done = greatest(look_done, least($6, look_wanted))
+        FROM set_config('synchronous_commit', 'off', true)
+        WHERE name = $1 AND session = $2 AND last_event >= $3",
+        beat.node,
+        beat.session,
+        beat.last_event as i64,
+        beat.uptime_ms as i64,
+        beat.observed_ms as i64,
+        look as i64,
+    );
+    update.execute(pool).await?;
+    Ok(())
+}
+
 /// Asks the online ones among these nodes to look again. Returns each with the number of that look.
+///
+/// Rows are locked in the order of their names, so two such requests cannot deadlock.
 pub async fn ask_to_look(pool: &Pool, names: &[String], full: bool) -> Result<Vec<(String, i64)>> {
     let update = sqlx::query!(
 "WITH asked AS (
