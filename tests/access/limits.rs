@@ -9,6 +9,7 @@ use tonic::{Code, Status, transport::Channel, transport::Endpoint};
 
 const HEALTH: &str = "/grpc.health.v1.Health/Check";
 const LIST: &str = "/janitor.v1.Control/List";
+const WATCH: &str = "/janitor.v1.Control/Watch";
 
 /// One field of text, which has the number 1.
 fn of_size(bytes: usize) -> Vec<u8> {
@@ -141,6 +142,24 @@ fn connect_as(uid: u32, node: &Node, count: usize) -> Vec<UnixStream> {
     })
 }
 
+/// With no program in between: on a busy machine, programs start too slowly to outrun a limit.
+fn call_as<T: Send + 'static>(
+    uid: u32,
+    node: &Node,
+    calls: impl AsyncFnOnce(Channel) -> T + Send + 'static,
+) -> T {
+    let socket = format!("unix://{}", node.path("agent.sock").display());
+    as_user(uid, move || {
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build();
+        runtime.unwrap().block_on(async {
+            let agent = Endpoint::from_shared(socket).unwrap().connect().await;
+            calls(agent.unwrap()).await
+        })
+    })
+}
+
 #[test]
 #[ignore = "needs root"]
 fn one_local_user_cannot_starve_the_rest() {
@@ -155,21 +174,7 @@ fn one_local_user_cannot_starve_the_rest() {
     let name = "x".repeat(70_000);
     node.ctl_as(61_002, &format!("reclaim --dry-run --job {name}"))
         .complains(1, "too large");
-    let socket = format!("unix://{}", node.path("agent.sock").display());
-    let answered = as_user(61_002, move || {
-        tokio::runtime::Builder::new_current_thread()
-            .enable_all()
-            .build()
-            .unwrap()
-            .block_on(async {
-                let channel = Endpoint::from_shared(socket)
-                    .unwrap()
-                    .connect()
-                    .await
-                    .unwrap();
-                flood(&channel, "/janitor.v1.Control/Watch", 10).await
-            })
-    });
+    let answered = call_as(61_002, &node, async |agent| flood(&agent, WATCH, 10).await);
     assert!(answered >= 80);
     node.ctl_as(61_003, "gauge").exits(0);
 
@@ -178,4 +183,54 @@ fn one_local_user_cannot_starve_the_rest() {
         .collect();
     node.orphan(0, "");
     node.ctl("reclaim --yes").exits(0).says("freed 4.0 GiB");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_user_who_asks_for_too_many_scans_of_every_process_is_refused() {
+    let mut node = Node::new();
+    node.start_agent("");
+    let reset = v1::PlanRequest {
+        action: v1::Action::Reset.into(),
+        gpus: vec!["0".to_owned()],
+        // It counts against the limit, and then fails before the scan.
+        nodes: vec!["elsewhere".to_owned()],
+        ..Default::default()
+    };
+    let (allowed, refusal) = call_as(61_001, &node, async move |agent| {
+        for allowed in 0..90 {
+            let plan = wire::call(
+                &agent,
+                "/janitor.v1.Control/MakePlan",
+                reset.encode_to_vec(),
+            );
+            let status = plan.await.unwrap_err();
+            if status.code() != Code::NotFound {
+                return (allowed, status);
+            }
+        }
+        panic!("it was never refused");
+    });
+    assert!(refusal.message().contains("too many plans"), "{refusal}");
+    assert!(allowed >= 30, "{allowed}");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_users_loop_does_not_cost_them_their_keep() {
+    let mut node = Node::new();
+    node.start_agent("");
+    let [job] = node.start("uid=61001 alloc=0:900 as=job", ["job"]);
+    let keep = v1::KeepRequest {
+        pid: job.pid,
+        for_ms: 3_600_000,
+        ..Default::default()
+    };
+    let answers = call_as(61_001, &node, async move |agent| {
+        flood(&agent, WATCH, 10).await;
+        // Several at once, since the limit on other calls lets one through now and then.
+        let keep = |_| wire::call(&agent, "/janitor.v1.Owner/Keep", keep.encode_to_vec());
+        futures_util::future::join_all((0..5).map(keep)).await
+    });
+    assert!(answers.iter().all(Result::is_ok), "{answers:?}");
 }

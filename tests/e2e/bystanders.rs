@@ -86,27 +86,18 @@ mod as_root {
 
     #[test]
     #[ignore = "needs root"]
-    fn one_users_loop_costs_neither_their_keep_nor_room_in_the_spool() {
+    fn a_users_full_scans_take_no_room_in_the_spool() {
         let mut controller = Controller::start();
         let node = controller.node("n1", "");
         let [job] = node.start("uid=4321 alloc=0:900 as=job", ["job"]);
         controller.report("n1");
         controller.daemon.crash();
 
-        let is_refused = |words| {
-            node.ctl_as(4321, words)
-                .stderr
-                .contains("too many")
-                .then_some(())
-        };
-        until("full scans are refused", || {
-            (0..10).find_map(|_| is_refused("reset --gpu 0 --dry-run"))
-        });
+        for _ in 0..3 {
+            node.ctl_as(4321, "reset --gpu 0 --dry-run").says("blocked");
+        }
         let spool = std::fs::read_to_string(node.path("state/spool.jsonl")).unwrap();
         assert!(spool.matches("\"baseline\":true").count() <= 1, "{spool}");
-        until("calls are refused", || {
-            (0..50).find_map(|_| is_refused("gauge"))
-        });
         node.ctl_as(4321, &format!("keep {} --for 1h", job.pid))
             .exits(0);
     }

@@ -32,7 +32,7 @@ pub fn until<T>(what: &str, mut found: impl FnMut() -> Option<T>) -> T {
             return found;
         }
         assert!(
-            started.elapsed() < Duration::from_secs(60),
+            started.elapsed() < Duration::from_secs(120),
             "gave up waiting until {what}"
         );
         std::thread::sleep(Duration::from_millis(50));

@@ -297,10 +297,8 @@ fn a_keep_holds_when_the_running_agent_has_had_enough_of_the_users_orders() {
         &node.path("run.log"),
     );
     let [job, heir, server] = ["job", "heir", "server"].map(|name| node.process(name));
-    until("the agent has had enough", || {
-        let kept = node.ctl_as(1234, &format!("keep {}", server.pid));
-        kept.stderr.contains("30 orders and keeps").then_some(())
-    });
+    let mut keeps = (0..100).map(|_| node.ctl_as(1234, &format!("keep {}", server.pid)));
+    assert!(keeps.any(|kept| kept.stderr.contains("30 orders and keeps")));
     let keeper = parent(&node, &job);
     job.kill();
     running.wait_for("as you asked with `keep`");
