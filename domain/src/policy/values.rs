@@ -35,13 +35,12 @@ impl Nodes {
 
     /// A complaint for each item that fits none of the fleet's nodes. A range may well have holes.
     pub fn doubts(&self, fleet: &[&str]) -> Vec<String> {
-        let first = |pattern: &Pattern| pattern.names().swap_remove(0);
         let names = self
             .names
             .iter()
             .filter(|it| !fleet.iter().any(|name| it.matches(name)));
         let names = names.map(|it| {
-            let name = first(it);
+            let name = it.first_name();
             format!(
                 "there is no node `{name}`{}",
                 did_you_mean(&name, fleet.iter().copied())
@@ -52,7 +51,7 @@ impl Nodes {
             .iter()
             .filter(|it| !fleet.iter().any(|name| it.matches_start_of(name)));
         let prefixes = prefixes.map(|it| {
-            let start = first(it);
+            let start = it.first_name();
             let starts = fleet
                 .iter()
                 .map(|name| name.get(..start.len()).unwrap_or(name));

@@ -148,6 +148,16 @@ impl Pattern {
         name + &self.suffix
     }
 
+    /// The first of [`Self::names`], without the work of the others.
+    pub fn first_name(&self) -> String {
+        let mut name = String::new();
+        for (text, ranges) in &self.brackets {
+            name += text;
+            name.extend(ranges.first().map(|range| range.spell(range.from)));
+        }
+        name + &self.suffix
+    }
+
     pub fn names(&self) -> Vec<String> {
         let mut names = vec![String::new()];
         for (text, ranges) in &self.brackets {
@@ -242,6 +252,7 @@ mod tests {
             "n1",
         ] {
             let (pattern, names) = (&parse(item).unwrap()[0], expand(item).unwrap());
+            assert_eq!(pattern.first_name(), names[0]);
             for name in &candidates {
                 assert_eq!(pattern.matches(name), names.contains(name), "{item} {name}");
                 let has_prefix = names.iter().any(|prefix| name.starts_with(prefix));
