@@ -51,11 +51,12 @@ fn a_restart_is_a_gap_from_the_last_scan_and_not_from_the_last_change() {
     let last_scan = node.report().at;
     node.agent.as_mut().unwrap().crash();
     node.start_agent("");
-    let from: jiff::Timestamp = until("the gap is stored", || {
-        controller.ctl("history n1 --json").json()["gaps"][0]["started_at"]
-            .as_str()?
-            .parse()
-            .ok()
+    let time = |value: &serde_json::Value| value.as_str()?.parse::<jiff::Timestamp>().ok();
+    // Until the agent tells of it, the gap has no end, and begins at the last heartbeat.
+    let from = until("the gap is stored", || {
+        let history = controller.ctl("history n1 --json").json();
+        let mut gaps = history["gaps"].as_array()?.iter();
+        time(&gaps.find(|gap| time(&gap["ended_at"]) > Some(last_scan))?["started_at"])
     });
     assert!(
         from.as_millisecond() >= last_scan.as_millisecond(),
