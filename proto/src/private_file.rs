@@ -22,31 +22,43 @@ pub fn write(path: &Path, content: &[u8]) -> Result<()> {
     write_with(path, |mut draft| Ok(draft.write_all(content)?))
 }
 
+/// For what means nothing after a reboot. It does not wait for the disk.
+pub fn write_for_this_boot(path: &Path, content: &[u8]) -> Result<()> {
+    replace(path, |mut draft| Ok(draft.write_all(content)?))
+        .with_context(|| format!("cannot write {}", path.display()))
+}
+
 /// `fill` writes a draft, which then takes the file's place. A file of the folder's owner stays theirs
 /// when root replaces it.
 pub fn write_with(path: &Path, fill: impl FnOnce(&fs::File) -> Result<()>) -> Result<()> {
-    let folder = path
-        .parent()
+    replace(path, |draft| {
+        fill(draft).and_then(|()| Ok(draft.sync_all()?))
+    })
+    .and_then(|()| Ok(fs::File::open(folder_of(path))?.sync_all()?))
+    .with_context(|| format!("cannot write {}", path.display()))
+}
+
+fn replace(path: &Path, fill: impl FnOnce(&fs::File) -> Result<()>) -> Result<()> {
+    anyhow::ensure!(
+        fs::metadata(path).ok().is_none_or(|old| old.is_file()),
+        "it is not a plain file"
+    );
+    let draft = tempfile::NamedTempFile::new_in(folder_of(path))?;
+    if let Ok(old) = fs::symlink_metadata(path)
+        && old.is_file()
+        && old.uid() == fs::metadata(folder_of(path))?.uid()
+    {
+        let _ = std::os::unix::fs::fchown(draft.as_file(), Some(old.uid()), None);
+    }
+    fill(draft.as_file())?;
+    draft.persist(path).map_err(|error| error.error)?;
+    Ok(())
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent()
         .filter(|folder| !folder.as_os_str().is_empty())
-        .unwrap_or(Path::new("."));
-    let attempt = || {
-        anyhow::ensure!(
-            fs::metadata(path).ok().is_none_or(|old| old.is_file()),
-            "it is not a plain file"
-        );
-        let draft = tempfile::NamedTempFile::new_in(folder)?;
-        if let Ok(old) = fs::symlink_metadata(path)
-            && old.is_file()
-            && old.uid() == fs::metadata(folder)?.uid()
-        {
-            let _ = std::os::unix::fs::fchown(draft.as_file(), Some(old.uid()), None);
-        }
-        fill(draft.as_file())?;
-        draft.as_file().sync_all()?;
-        draft.persist(path).map_err(|error| error.error)?;
-        anyhow::Ok(fs::File::open(folder)?.sync_all()?)
-    };
-    attempt().with_context(|| format!("cannot write {}", path.display()))
+        .unwrap_or(Path::new("."))
 }
 
 /// Takes a lock that lasts as long as the file stays open. `None` if another process has it.

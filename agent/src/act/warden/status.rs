@@ -67,7 +67,8 @@ impl WardenStatus {
         serde_json::from_slice(&std::fs::read(file).ok()?).ok()
     }
 
+    /// A slow disk must not keep the warden from its watch.
     pub fn write(&self, file: &Path) -> Result<()> {
-        private_file::write(file, &serde_json::to_vec(self)?)
+        private_file::write_for_this_boot(file, &serde_json::to_vec(self)?)
     }
 }
