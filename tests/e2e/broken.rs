@@ -24,8 +24,10 @@ fn without_nvml_holders_are_listed_and_none_is_reclaimed() {
     for (fault, problem) in faults {
         let node = Node::new();
         let heir = node.orphan(0, "");
-        node.configure("attach_deadline = '2s'");
         node.sim.change(fault).unwrap();
+        if node.sim.machine().unwrap().hung {
+            node.configure("attach_deadline = '2s'");
+        }
         assert_blind(&node, &heir, problem);
         node.ctl("reclaim --gpu 0 --yes").complains(1, problem);
         assert!(heir.is_alive());
@@ -179,13 +181,13 @@ fn a_slurm_that_does_not_answer_is_asked_once_and_accuses_nobody() {
     node.stand_in(
         "squeue",
         &format!(
-            "echo asked >> {}; exec sleep 15",
+            "echo asked >> {}; exec sleep 60",
             node.path("asked").display()
         ),
     );
     node.start_agent("");
     let [job] = node.start(
-        "fork[ setsid env=SLURM_JOB_ID=42 exec=python alloc=0:900 as=job ] exit",
+        "fork[ adopted setsid env=SLURM_JOB_ID=42 exec=python alloc=0:900 as=job ] exit",
         ["job"],
     );
     for _ in 0..3 {
@@ -194,10 +196,12 @@ fn a_slurm_that_does_not_answer_is_asked_once_and_accuses_nobody() {
             "detached 1p 900M on 0"
         );
     }
-    assert_eq!(
-        std::fs::read_to_string(node.path("asked")).unwrap(),
-        "asked\n"
-    );
+    let asked = until("Slurm is asked", || {
+        std::fs::read_to_string(node.path("asked"))
+            .ok()
+            .filter(|it| !it.is_empty())
+    });
+    assert_eq!(asked, "asked\n");
 }
 
 mod as_root {

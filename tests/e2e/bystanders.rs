@@ -33,7 +33,10 @@ fn memory_that_leaks_during_a_reclaim_is_not_blamed_on_its_target() {
         (node.path("pids/target.signals").metadata().ok()?.len() > 0).then_some(())
     });
     // With two possible heirs, this memory is booked to neither.
-    node.start("fork[ alloc=0:3000 fork[ as=other ] exit ]", ["other"]);
+    node.start(
+        "fork[ alloc=0:3000 fork[ adopted as=other ] exit ]",
+        ["other"],
+    );
     node.monitor(0, "");
     target.kill();
     reclaim.wait_for("freed 4.0 GiB");
@@ -73,10 +76,10 @@ fn a_reset_is_blocked_while_holders_cannot_be_seen() {
 fn policy_finishes_off_an_orphan_that_forks_during_its_grace() {
     let controller = Controller::start();
     let node = controller.node("n1", "");
-    let steps = "alloc=0:4000 fork[ respawn[ as=worker ] ignore=SIGTERM as=manager ] as=job";
+    let steps = "alloc=0:4000 fork[ respawn[ witness=worker obey as=worker ] ignore=SIGTERM as=manager ] as=job";
     let [job, _, _] = node.start(steps, ["job", "manager", "worker"]);
     job.kill();
-    controller.apply("mode = 'enforce'\n[[rule]]\nname = 'o'\nverdict = 'orphan'\nbusy = 'any'\nafter = '0s'\ngrace = '1s'\naction = 'reclaim'").exits(0);
+    controller.apply("mode = 'enforce'\n[[rule]]\nname = 'o'\nverdict = 'orphan'\nbusy = 'any'\nafter = '0s'\ngrace = '8s'\naction = 'reclaim'").exits(0);
     controller.wait_for_audit("outcome", 2);
     assert_eq!(node.used_mib(0), 0);
 }

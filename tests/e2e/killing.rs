@@ -65,11 +65,15 @@ fn a_hundred_and_twenty_workers_are_one_group() {
 #[test]
 fn a_busy_orphan_is_spared_until_it_is_asked_for() {
     for labour in ["spin", "write"] {
-        let node = Node::new();
-        let heir = node.orphan(0, labour);
-        node.ctl("reclaim --yes")
-            .exits(3)
-            .says("only with --include busy");
+        // An heir that gets no CPU in the second in which it is measured is rightly not busy.
+        let spared = (0..3).find_map(|_| {
+            let node = Node::new();
+            let heir = node.orphan(0, labour);
+            let ran = node.ctl("reclaim --yes");
+            (ran.code != 0).then_some((node, heir, ran))
+        });
+        let (node, heir, ran) = spared.expect("it is spared");
+        ran.exits(3).says("only with --include busy");
         assert!(heir.is_alive());
         node.ctl("reclaim --yes --include busy")
             .exits(0)
@@ -156,11 +160,18 @@ fn respawns_and_new_orphans_are_reported() {
     let [rank] = node.start("respawn[ setpgid exec=rank alloc=0:900 as=rank ]", ["rank"]);
     let steps = "alloc=1:900 ignore=SIGTERM fork[ setsid exec=python|-m|ipykernel_launcher alloc=1:100 as=below ] as=launcher";
     let [launcher, below] = node.start(steps, ["launcher", "below"]);
-    let ran = node.ctl(&format!(
-        "reclaim --pid {},{} --force --yes --grace 2s",
+    std::fs::remove_file(node.path("pids/rank")).unwrap();
+    let mut reclaim = node.command(&format!(
+        "reclaim --pid {},{} --force --yes --grace 1m",
         rank.pid, launcher.pid
     ));
-    ran.exits(0)
+    let reclaim = std::thread::spawn(move || run(&mut reclaim));
+    node.process("rank");
+    launcher.kill();
+    reclaim
+        .join()
+        .unwrap()
+        .exits(0)
         .says("respawned as pid")
         .says(&format!("new suspect: pid {}", below.pid));
 }

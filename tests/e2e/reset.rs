@@ -176,6 +176,8 @@ fn maintenance_lets_go_of_the_driver_and_picks_up_a_new_one() {
         .ctl("maintenance n1 on")
         .exits(0)
         .says(&format!("pid {}, unknown) holds the driver open", heir.pid));
+    node.agent = None;
+    controller.wait_for("n1", false);
     node.start_agent("");
     controller.wait_for("n1", true);
     controller

@@ -82,15 +82,15 @@ fn the_janitors_own_trouble_never_fails_the_epilog() {
     run(epilog(&node).env("JANITOR_EPILOG_SECONDS", "soon"))
         .exits(0)
         .says("was not checked");
-    for (script, code) in [
-        ("exit 1", "code 1"),
-        ("kill -SEGV $$", "code 139"),
-        ("exec sleep 600", "code 124"),
+    for (script, seconds, code) in [
+        ("exit 1", "60", "code 1"),
+        ("kill -SEGV $$", "60", "code 139"),
+        ("exec sleep 600", "3", "code 124"),
     ] {
         node.stand_in("broken", script);
         run(epilog(&node)
             .env("JANITORCTL", node.path("lib/broken"))
-            .env("JANITOR_EPILOG_SECONDS", "3"))
+            .env("JANITOR_EPILOG_SECONDS", seconds))
         .exits(0)
         .says(code);
     }

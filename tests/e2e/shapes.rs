@@ -61,7 +61,7 @@ shapes! {
     worker_whose_unix_client_is_its_own: "fork[ SPAWN alloc=0:900 fork[ connect=unix ] serve=unix as=it ] as=dies" => "orphan/lost-launcher 2p 900M on 0";
     nohup_job: "name=bash fork[ setpgid ignore=SIGHUP exec=python alloc=0:900 fork[ ] as=it ] as=dies" => "detached 2p 900M on 0";
     setsid_job: "fork[ setsid exec=python alloc=0:900 as=it ] as=dies" => "suspect/lost-launcher 1p 900M on 0", unseen "detached 1p 900M on 0";
-    daemon_that_forks_twice: "fork[ setsid fork[ alloc=0:900 as=it ] exit ] as=dies" => "detached 1p 900M on 0";
+    daemon_that_forks_twice: "fork[ setsid fork[ adopted alloc=0:900 as=it ] exit ] as=dies" => "detached 1p 900M on 0";
     launcher_with_no_parent: "fork[ setsid exec=torchrun open=nvidiactl fork[ setsid env=TORCHELASTIC_RUN_ID=1 exec=python alloc=0:900 as=it ] ] as=dies" => "suspect/lost-launcher 2p 900M on 0", unseen "detached 2p 900M on 0";
     job_in_tmux_after_logout: "fork[ setsid exec=tmux name=tmux:~server fork[ setsid exec=bash name=bash fork[ setpgid exec=python alloc=0:900 as=it ] ] ] as=dies" => "active 1p 900M on 0";
     rank_variables_set_by_hand: "name=bash fork[ setpgid env=RANK=0 env=LOCAL_RANK=0 exec=python alloc=0:900 as=it ] as=dies" => "detached 1p 900M on 0";

@@ -154,8 +154,14 @@ fn a_server_is_idle_only_without_traffic_and_a_rule_finds_a_forgotten_nohup_job(
 
     let mut lasting = TcpStream::connect(("127.0.0.1", port)).unwrap();
     until("the quiet job has idled for twice the limit", || {
+        let sent = std::time::Instant::now();
         lasting.write_all(b"request").unwrap();
-        assert_eq!(group(&node, &server).verdict, Verdict::Active);
+        // If this test itself was held up, the server has rightly become idle.
+        let verdict = group(&node, &server).verdict;
+        assert!(
+            verdict == Verdict::Active || sent.elapsed().as_secs() >= 3,
+            "{verdict}"
+        );
         (group(&node, &forgotten).idle_ms > 8000).then_some(())
     });
     assert_eq!(

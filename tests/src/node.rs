@@ -5,7 +5,8 @@ use crate::{Daemon, Ran, program, run, scratch, until};
 use janitor_domain::report::Report;
 use janitor_sim::Sim;
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
-use std::os::{fd::OwnedFd, unix::process::CommandExt};
+use std::os::fd::OwnedFd;
+use std::os::unix::{fs::MetadataExt, process::CommandExt};
 use std::process::{Child, Command, Stdio};
 use std::{cell::RefCell, path::PathBuf, rc::Rc};
 
@@ -126,7 +127,9 @@ impl Node {
             &self.path("agent.log"),
         ));
         until("the agent listens", || {
-            std::os::unix::net::UnixStream::connect(self.path("agent.sock")).ok()
+            std::os::unix::net::UnixStream::connect(self.path("agent.sock")).ok()?;
+            let is_open_to_all = self.path("agent.sock").metadata().ok()?.mode() & 0o002 != 0;
+            is_open_to_all.then_some(())
         });
     }
 
@@ -264,7 +267,7 @@ impl Node {
     pub fn monitor(&self, gpu: usize, steps: &str) -> Process {
         let minor = self.sim.machine().unwrap().gpus[gpu].minor;
         let steps = format!(
-            "{steps} exec=python|monitor.py open=nvidiactl open=nvidia{minor} fork[ as=monitor ] exit"
+            "{steps} exec=python|monitor.py open=nvidiactl open=nvidia{minor} fork[ adopted as=monitor ] exit"
         );
         let [monitor] = self.start(&steps, ["monitor"]);
         monitor

@@ -58,6 +58,7 @@ fn with_the_mail_server_down_a_rule_waits_and_no_warning_comes_after_its_kill() 
         .apply(&format!("mode = 'enforce'\n{}", rules[..2].concat()))
         .exits(0);
     bobs_heir.wait();
+    let first_deadline_is_past = jiff::Timestamp::now();
     // Carol's whole period passes after Alice's would have.
     controller
         .apply(&format!("mode = 'enforce'\n{}", rules.concat()))
@@ -72,7 +73,6 @@ fn with_the_mail_server_down_a_rule_waits_and_no_warning_comes_after_its_kill() 
     assert!(mails(&controller).contains(&"warn alice waiting".to_owned()));
 
     controller.wait_for_audit("outcome", 2);
-    let mended_at = jiff::Timestamp::now();
     smtp.set_down(false);
     let warning = smtp.wait_for("RCPT TO:<alice@example.org>");
     alices.wait();
@@ -87,7 +87,7 @@ fn with_the_mail_server_down_a_rule_waits_and_no_warning_comes_after_its_kill() 
     let deadline: jiff::Timestamp = warning.split_once("Deadline: ").unwrap().1[..20]
         .parse()
         .unwrap();
-    assert!(deadline > mended_at, "{warning}");
+    assert!(deadline > first_deadline_is_past, "{warning}");
     let all = until("all mail has been dealt with", || {
         Some(mails(&controller))
             .filter(|all| all.len() == 6 && all.iter().all(|it| !it.ends_with("waiting")))

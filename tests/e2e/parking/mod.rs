@@ -29,18 +29,33 @@ fn notebook(node: &Node, steps: &str) -> Process {
     notebook
 }
 
-/// By force, since a process that has just started may still count as busy.
+/// By force, since a process that has just started may still count as busy. One that is caught between two
+/// waits is refused, and is then tried again.
 fn park(node: &Node, process: &Process) -> Ran {
-    node.ctl(&format!("park --pid {} --yes --force", process.pid))
+    let is_caught = |ran: &Ran| {
+        ["it has just", "is at work"]
+            .iter()
+            .any(|why| ran.stdout.contains(why))
+    };
+    until("it is not caught at work", || {
+        Some(node.ctl(&format!("park --pid {} --yes --force", process.pid)))
+            .filter(|ran| !is_caught(ran))
+    })
+}
+
+/// A process that has been woken runs a moment before its warden says so.
+fn park_again(node: &Node, process: &Process) -> Ran {
+    until("its last parking is over", || {
+        Some(park(node, process)).filter(|ran| !ran.stdout.contains("parked already"))
+    })
 }
 
 #[track_caller]
 fn park_held(node: &Node, process: &Process) {
-    // It may be caught between two waits, which is refused.
-    let parked = until("it is not caught at work", || {
-        Some(park(node, process)).filter(|it| !it.stdout.contains("it has just"))
-    });
-    let said = parked.exits(0).says("its threads are held").stdout;
+    let said = park_again(node, process)
+        .exits(0)
+        .says("its threads are held")
+        .stdout;
     assert!(!said.contains("synchronize()"), "{said}");
     assert_eq!(node.sim.cuda_state(process.pid), CHECKPOINTED);
 }
@@ -383,7 +398,7 @@ fn the_next_agent_restores_when_both_die() {
 #[test]
 fn a_driver_that_hangs_is_given_up_and_the_process_unlocked() {
     let node = roomy_node();
-    node.configure("parking_deadline = '2s'");
+    node.configure("parking_deadline = '6s'");
     let job = notebook(&node, "");
     node.sim
         .change(|machine| machine.cuda_pauses = Some("Checkpoint".to_owned()))

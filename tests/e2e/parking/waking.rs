@@ -47,7 +47,7 @@ fn an_event_loop_wakes_for_its_unix_socket() {
     stays_parked(&node, &job);
     let _client = std::os::unix::net::UnixStream::connect(node.path("pids/socket")).unwrap();
     job.wait_for_uses(&["connection"]);
-    park(&node, &job.process)
+    park_again(&node, &job.process)
         .exits(3)
         .says("it is answering a client");
 }
@@ -213,9 +213,15 @@ fn a_request_that_comes_during_the_checkpoint_is_answered() {
     node.sim
         .change(|machine| machine.cuda_pauses = Some("Checkpoint".to_owned()))
         .unwrap();
-    let mut parking = node.command(&format!("park --pid {} --yes --force", job.pid));
-    let mut parking = parking.stdout(Stdio::null()).spawn().unwrap();
-    node.process("paused");
+    let mut command = node.command(&format!("park --pid {} --yes --force", job.pid));
+    let mut parking = command.stdout(Stdio::null()).spawn().unwrap();
+    until("the checkpoint has begun", || {
+        // It is refused if it is caught between two waits.
+        if parking.try_wait().unwrap().is_some() {
+            parking = command.spawn().unwrap();
+        }
+        node.path("pids/paused").exists().then_some(())
+    });
     let mut client = job.connect();
     ask(&mut client, "/");
     node.sim

@@ -147,10 +147,10 @@ mod as_root {
 
         node.configure("owner_label = 'owner'\nowner_annotation = 'example.org/owner'");
         controller.enrol(&mut node, "n1", "");
-        controller
-            .ctl("ps")
-            .says("pod:nlp/train-0/main")
-            .says("chen");
+        let listed = until("the owner is known", || {
+            Some(controller.ctl("ps")).filter(|ran| ran.stdout.contains("chen"))
+        });
+        listed.says("pod:nlp/train-0/main");
         controller.ctl("ps --csv").says(&format!("pod:{POD_UID}"));
         job.kill();
         for name in ["nlp/train-0", POD_UID] {
@@ -208,10 +208,11 @@ mod as_root {
             "detached 2p 2048M on 0"
         );
         runtime.end_container();
-        assert_eq!(
-            summary(group_of(&node.report(), &job)),
-            "suspect/ended-job 2p 2048M on 0"
-        );
+        // A scan does not wait long for the runtime. Each of these is a new agent's first.
+        until("it is suspected", || {
+            (summary(group_of(&node.report(), &job)) == "suspect/ended-job 2p 2048M on 0")
+                .then_some(())
+        });
     }
 
     #[test]
@@ -227,11 +228,10 @@ mod as_root {
                 r#"case $3 in *Labels*) echo '{{"owner":"bob"}}';; *) echo '["/web", "{status}"]';; esac"#
             );
             node.stand_in("docker", &script);
-            let group = wait_for_job(&node, &job, "docker:web");
-            assert_eq!(
-                (summary(&group), &*group.owner),
-                (format!("{verdict} 1p 1024M on 0"), "bob")
-            );
+            let group = until("its owner is known", || {
+                Some(wait_for_job(&node, &job, "docker:web")).filter(|it| it.owner == "bob")
+            });
+            assert_eq!(summary(&group), format!("{verdict} 1p 1024M on 0"));
             assert!(group.is_of_job("web") && group.is_of_job(&container_id()[..12]));
         }
     }

@@ -6,7 +6,7 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Stdio};
 
 /// An heir that ignores TERM, and a daemon with a context of its own and no trace of where it came from.
-const LEAKY: &str = "fork[ setsid fork[ exec=python|serve.py alloc=1:1024 as=daemon ] exit ] \
+const LEAKY: &str = "fork[ setsid fork[ adopted exec=python|serve.py alloc=1:1024 as=daemon ] exit ] \
                      alloc=0:4096 fork[ ignore=SIGTERM as=heir ] as=job";
 
 fn start_leaky(node: &Node) -> (Child, [Process; 3]) {
@@ -20,6 +20,16 @@ fn start_leaky(node: &Node) -> (Child, [Process; 3]) {
         .stderr(Stdio::piped())
         .spawn()
         .unwrap();
+    // `run` starts its second helper once the keeper has said that it is out of the job's group.
+    let children = format!("/proc/{0}/task/{0}/children", child.id());
+    until("the keeper is safe", || {
+        (std::fs::read_to_string(&children)
+            .ok()?
+            .split_whitespace()
+            .count()
+            == 2)
+            .then_some(())
+    });
     (child, names.map(|name| node.process(name)))
 }
 
@@ -172,8 +182,9 @@ fn jobs_that_start_together_never_share_a_room() {
         )
     };
     until("two have started, and one waits", || {
-        jobs.sort_by_key(got);
-        (got(&jobs[1]).is_some()
+        let started = jobs.iter().filter_map(got).count();
+        jobs.sort_by_cached_key(got);
+        (started >= 2
             && jobs[0]
                 .log()
                 .contains("waiting for 1 GPU with 50.0 GiB free"))

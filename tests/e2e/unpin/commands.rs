@@ -18,6 +18,9 @@ fn fleet_with_a_hook() -> (Controller, Node, Receiver) {
 fn a_busy_heir_is_offered_unpinned_and_then_left_in_peace() {
     let (controller, node, hook) = fleet_with_a_hook();
     let (heir, healthy) = (node.orphan(0, "spin"), node.nohup(0));
+    until("it is busy", || {
+        (group_of(&node.report(), &heir).busy == Some(true)).then_some(())
+    });
     let command = format!("janitorctl unpin n1 --pid {}", heir.pid);
     controller
         .ctl("reclaim n1 --yes")

@@ -97,7 +97,10 @@ fn drain(fifo: std::fs::File) -> std::thread::JoinHandle<()> {
                 return assert_eq!(number % 256, 0, "a write is incomplete");
             }
             assert!(page == [number as u8; 4096], "page {number} is wrong");
-            std::thread::sleep(std::time::Duration::from_micros(20));
+            // The writer must often wait. On a busy machine any sleep is long, so there are few.
+            if number % 16 == 0 {
+                std::thread::sleep(std::time::Duration::from_millis(1));
+            }
         }
     })
 }

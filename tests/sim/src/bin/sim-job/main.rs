@@ -32,6 +32,8 @@ struct Job {
     parkable: Option<u32>,
     labour: Option<String>,
     next_pid: Option<i32>,
+    /// The process that last forked.
+    forker: Pid,
     /// Steps to fork again whenever a child dies.
     respawn: Option<Vec<String>>,
 }
@@ -49,6 +51,7 @@ fn main() -> Result<()> {
         parkable: None,
         labour: None,
         next_pid: None,
+        forker: unistd::getppid(),
         respawn: None,
     };
     job.run(steps.split_whitespace().map(str::to_owned).collect())
@@ -151,6 +154,7 @@ impl Job {
                     let mut inner: Vec<_> =
                         steps.drain(..=end.context("a `[` has no `]`")?).collect();
                     inner.pop();
+                    self.forker = unistd::getpid();
                     let is_inner = match step.as_str() {
                         "vfork[" => is_child_that_blocks_its_parent()?,
                         _ => is_child(self.next_pid.take())?,
@@ -225,6 +229,12 @@ impl Job {
             }
             "confine" => confine::confine(value)?,
             "work" => work::run(&self.sim, value)?,
+            // Waits until the process that forked this one has ended.
+            "adopted" => {
+                while unistd::getppid() == self.forker {
+                    std::thread::sleep(Duration::from_millis(5));
+                }
+            }
             "setsid" => drop(unistd::setsid()?),
             "crash" => nix::sys::signal::raise(nix::sys::signal::Signal::SIGKILL)?,
             "setpgid" => unistd::setpgid(Pid::from_raw(0), Pid::from_raw(0))?,
