@@ -27,7 +27,10 @@ fn a_removed_node_loses_its_link_keeps_its_history_and_can_join_again() {
     agent(&mut node).wait_for("to join again, restart the agent with a new token");
     assert_eq!(controller.ctl("nodes --json").nodes(), []);
     assert_eq!(
-        holdings(controller.ctl("history node7 --json"))[0].ending,
+        holdings(controller.ctl("history node7 --json"))
+            .last()
+            .unwrap()
+            .ending,
         Some(Ending::NodeRemoved)
     );
     assert_eq!(controller.audit("node-remove")[0].reason, "sold");

@@ -124,11 +124,13 @@ async fn health_and_reflection_answer(stranger: Channel) {
     use tonic_health::pb::{self as health, health_check_response::ServingStatus};
     use tonic_reflection::pb::v1::{self as reflection, server_reflection_request::MessageRequest};
     let mut client = health::health_client::HealthClient::new(stranger.clone());
-    let answer = client.check(health::HealthCheckRequest::default()).await;
-    assert_eq!(
-        answer.unwrap().into_inner().status(),
-        ServingStatus::Serving
-    );
+    // It does not serve while its database is slow.
+    let serves = async {
+        let answer = client.watch(health::HealthCheckRequest::default()).await;
+        let mut changes = answer.unwrap().into_inner();
+        while changes.message().await.unwrap().unwrap().status() != ServingStatus::Serving {}
+    };
+    tokio::time::timeout(wire::DEADLINE, serves).await.unwrap();
     let message_request = Some(MessageRequest::ListServices(String::new()));
     let question = reflection::ServerReflectionRequest {
         host: String::new(),

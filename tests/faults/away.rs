@@ -4,6 +4,7 @@ use crate::database::Session;
 use crate::jobs::{Job, Kind};
 use crate::proxy::{Link, Proxy};
 use crate::{enforce_after, holdings_of, jobs, outcomes};
+use janitor_domain::record::event::News;
 use janitor_domain::record::history::NodeGap;
 use janitor_domain::report::Verdict;
 use janitor_tests::*;
@@ -20,7 +21,15 @@ fn the_agent_kills_nothing_alone_and_what_it_saw_arrives_once_and_in_order() {
 
     // Nothing asks the agent to look while this one lives.
     let mut short = Job::start(&node, Kind::Training, 1);
-    std::thread::sleep(std::time::Duration::from_secs(5));
+    until("the agent has seen it by itself", || {
+        jobs::spooled(&node).into_iter().find(|event| {
+            let News::Change(change) = &event.news else {
+                return false;
+            };
+            let mut groups = change.report.groups.iter();
+            groups.any(|it| it.involves(short.worker.process.pid) && it.bytes() == Some(512 << 20))
+        })
+    });
     short.end();
     let mut leak = Job::start(&node, Kind::Leak, 0);
     node.report();

@@ -3,7 +3,7 @@
 use crate::database::{Session, guest};
 use crate::jobs::{Job, Kind};
 use crate::proxy::{Link, Proxy};
-use crate::{enforce_after, outcomes};
+use crate::{enforce_with_grace, outcomes};
 use janitor_tests::*;
 use rustix::process::Signal;
 
@@ -73,7 +73,7 @@ fn policy_acts_once_though_every_controller_runs_it_at_the_same_moment() {
     let first = Controller::start();
     let second = guest(&first);
     let nodes = [first.node("n1", ""), second.node("n2", "")];
-    enforce_after(&first, "1s");
+    enforce_with_grace(&first, "1s", "8s");
     let mut db = Session::open(&first);
     // Both rounds are held where they would write, or before, while the orphans come due.
     db.run("BEGIN; LOCK steps");

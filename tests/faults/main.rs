@@ -19,8 +19,14 @@ use janitor_tests::Controller;
 const ENFORCE: &str = "mode = 'enforce'\n[[rule]]\nname = 'orphans'\nverdict = 'orphan'\naction = 'reclaim'\ngrace = '1s'\n";
 
 fn enforce_after(controller: &Controller, after: &str) {
+    enforce_with_grace(controller, after, "1s");
+}
+
+/// A test that counts TERMs needs a grace in which even a slow job gets to note its own.
+fn enforce_with_grace(controller: &Controller, after: &str, grace: &str) {
+    let rule = ENFORCE.replace("'1s'", &format!("'{grace}'"));
     controller
-        .apply(&format!("{ENFORCE}after = '{after}'"))
+        .apply(&format!("{rule}after = '{after}'"))
         .exits(0);
 }
 

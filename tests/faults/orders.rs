@@ -134,16 +134,12 @@ fn an_order_that_is_late_or_for_an_earlier_boot_signals_nothing() {
 fn policy_orders_again_when_a_crash_of_the_agent_has_left_the_orphan_alive() {
     let controller = Controller::start();
     let mut node = controller.node("n1", "");
-    controller
-        .apply(&format!(
-            "{}after = '1s'",
-            crate::ENFORCE.replace("'1s'", "'5m'")
-        ))
-        .exits(0);
+    crate::enforce_with_grace(&controller, "1s", "5m");
     let job = Job::orphan(&node, Kind::StubbornLeak);
     until("the order runs", || (job.worker.terms() > 0).then_some(()));
     node.agent.as_mut().unwrap().crash();
-    crate::enforce_after(&controller, "1s");
+    // The agent forgets what it had counted of an `after`, if it is slow to come back.
+    crate::enforce_with_grace(&controller, "0s", "8s");
     node.start_agent("");
     let statuses: Vec<_> = outcomes(&controller, 2)
         .iter()

@@ -77,7 +77,9 @@ fn a_slow_transaction_on_one_node_does_not_hold_up_the_heartbeats_of_others() {
 fn a_database_that_cannot_be_written_shows_in_readiness_and_the_metrics() {
     let controller = Controller::with(&["--web", "127.0.0.1:0"]);
     let mut db = Session::open(&controller);
-    assert!(get(&controller, "/readyz").contains(" 200 "));
+    until("it is ready", || {
+        get(&controller, "/readyz").contains(" 200 ").then_some(())
+    });
     db.run("ALTER SYSTEM SET default_transaction_read_only = on");
     db.run("SELECT pg_reload_conf()");
     until("it is not ready", || {

@@ -45,6 +45,10 @@ fn promises(documents: &[Value]) -> BTreeSet<String> {
 
 fn collect(place: &str, field: &str, value: &Value, all: &mut BTreeSet<String>) {
     all.insert(format!("{place} is there"));
+    // Only some machines have a process that root cannot read.
+    if ["unread", "unread_pids"].contains(&field) {
+        return;
+    }
     let kind = match value {
         Value::Null => return,
         Value::Object(fields) => {

@@ -26,6 +26,8 @@ fn the_metrics_are_those_listed_tell_the_truth_and_gain_no_series() {
             .chain(scrape(agent))
             .collect::<BTreeMap<_, _>>()
     };
+    // The agent has no figures until its first scan is over.
+    node.report();
     let before = both();
     let names: BTreeSet<_> = before
         .keys()
