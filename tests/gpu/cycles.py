@@ -54,7 +54,8 @@ libraries = 'other'
 {RULE.format("notebooks")}
 {RULE.format("servers")}command = 'model_server.py'
 """
-STAYS_PARKED_SECONDS = 4
+#: An editor takes its kernel for dead sooner than this.
+STAYS_PARKED_SECONDS = 7
 
 
 def parked_pids(fleet):

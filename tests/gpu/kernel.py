@@ -41,11 +41,20 @@ class Kernel:
         command = [*map(str, python), "-m", "ipykernel_launcher", "-f", "{connection_file}"]
         spec.write_text(json.dumps({"argv": command, "display_name": "tested", "language": "python"}))
         specs = KernelSpecManager(kernel_dirs=[str(folder / "kernels")])
-        self.manager = KernelManager(kernel_name="tested", kernel_spec_manager=specs)
-        self.manager.start_kernel(cwd=folder, env={**environment, "IPYTHONDIR": str(folder / "ipython")})
-        self.client = self.manager.client()
-        self.client.start_channels()
-        self.client.wait_for_ready(PATIENCE_SECONDS)
+        # Jupyter picks the ports some seconds before the kernel binds them. It dies if one is taken meanwhile.
+        for tries_left in (2, 1, 0):
+            self.manager = KernelManager(kernel_name="tested", kernel_spec_manager=specs)
+            self.manager.start_kernel(cwd=folder, env={**environment, "IPYTHONDIR": str(folder / "ipython")})
+            self.client = self.manager.client()
+            self.client.start_channels()
+            try:
+                self.client.wait_for_ready(PATIENCE_SECONDS)
+                break
+            except RuntimeError:
+                self.client.stop_channels()
+                self.manager.shutdown_kernel(now=True)
+                if not tries_left:
+                    raise
         self.cells, self.displays = {}, {}
         self.pid = self.value("__import__('os').getpid()")
 

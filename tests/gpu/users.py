@@ -66,7 +66,7 @@ class Notebook:
         self.editor = jupyter_client.BlockingKernelClient()
         self.editor.load_connection_file(server.runtime / f"kernel-{kernel}.json")
         self.editor.hb_channel.call_handlers = self.miss_heartbeat
-        self.editor.hb_channel.time_to_dead = 1.0
+        self.editor.hb_channel.time_to_dead = 3.0
         self.editor.hb_channel.start()
         self.editor.hb_channel.unpause()
 

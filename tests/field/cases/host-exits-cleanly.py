@@ -3,7 +3,7 @@
 Launcher: real ProcessPoolExecutor, spawn
 """
 
-from field import announce, twins, write
+from field import Job, announce, twins, wait_until_gone, write
 
 write(
     "pool.py",
@@ -16,4 +16,11 @@ write(
         os._exit(0)
 """,
 )
-twins("python pool.py", 2, end=lambda job: announce("leave"), hows=("shell",))
+
+
+def leave(job: Job) -> None:
+    announce("leave")
+    wait_until_gone(job.pid)
+
+
+twins("python pool.py", 2, end=leave, hows=("shell",))

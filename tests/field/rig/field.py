@@ -55,7 +55,9 @@ class Job:
 
     @property
     def pid(self) -> int:
-        return int(Path(f"{self.tag}.pid").read_text())
+        file = Path(f"{self.tag}.pid")
+        until(f"{self.tag} has a pid", lambda: file.exists() and file.read_text().endswith("\n"))
+        return int(file.read_text())
 
     def pids(self, role: str = "gpu") -> list[int]:
         """Its living processes that have noted this role."""

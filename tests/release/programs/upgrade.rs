@@ -191,11 +191,13 @@ fn a_migration_that_deadlocks_with_a_released_controller_starts_again() {
             .rows_affected()
     };
     // This stands in for one of its transactions. The migration is the first to look for a deadlock.
-    run("ALTER ROLE janitor SET deadlock_timeout = '5s'");
-    run("BEGIN; SET deadlock_timeout = '1h'; LOCK nodes IN ROW EXCLUSIVE MODE");
+    run("ALTER ROLE janitor SET deadlock_timeout = '10s'");
+    run(
+        "BEGIN; SET deadlock_timeout = '1h'; SET lock_timeout = '2min'; LOCK nodes IN ROW EXCLUSIVE MODE",
+    );
     let today = std::thread::spawn(move || Controller::with(&["--database-url", &url]));
     until("the migration waits", || {
-        (run("SELECT FROM pg_locks WHERE NOT granted AND mode = 'AccessExclusiveLock'") > 0)
+        (run("SELECT FROM pg_locks WHERE NOT granted AND relation = 'nodes'::regclass") > 0)
             .then_some(())
     });
     run("LOCK holdings IN ROW EXCLUSIVE MODE; COMMIT");
