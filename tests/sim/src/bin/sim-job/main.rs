@@ -8,17 +8,19 @@
 
 mod calls;
 mod confine;
+mod labour;
 mod work;
 
 use anyhow::{Context, Result, bail};
 use janitor_sim::{Mapping, Sim, own_pid};
+use labour::Labour;
 use nix::sys::signal::{SigHandler, Signal, signal};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::{self, ForkResult, Pid};
 use std::os::unix::{net::UnixListener, net::UnixStream, process::CommandExt};
 use std::sync::atomic::{AtomicBool, AtomicI32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
-use std::{any::Any, fs::File, io::Write, net::TcpListener, net::TcpStream};
+use std::{any::Any, fs::File, net::TcpListener, net::TcpStream};
 
 const STEPS_VARIABLE: &str = "JANITOR_SIM_STEPS";
 const LIFETIME: Duration = Duration::from_secs(3600);
@@ -325,29 +327,18 @@ impl Job {
             let (mut reader, _writer) = std::io::pipe()?;
             std::io::Read::read_exact(&mut reader, &mut [0])?;
         }
-        let (started, mut sink) = (Instant::now(), File::create("/dev/null")?);
+        let (started, mut labour) = (Instant::now(), Labour::new(self.labour.as_deref())?);
         while self.sim.0.join("machine.json").exists() && started.elapsed() < LIFETIME {
             let reaped = matches!(
                 waitpid(None, Some(WaitPidFlag::WNOHANG)),
                 Ok(WaitStatus::Exited(..) | WaitStatus::Signaled(..))
             );
-            if reaped && self.respawn.is_some() && is_child(None)? {
+            if !reaped {
+                labour.take_a_turn()?;
+            } else if self.respawn.is_some() && is_child(None)? {
                 let steps = self.respawn.take().unwrap_or_default();
                 return self.run(steps);
             }
-            match self.labour.as_deref() {
-                Some("write") => sink.write_all(&[0; 8192])?,
-                Some(_) => {
-                    let spell = Instant::now();
-                    while spell.elapsed() < Duration::from_millis(8) {}
-                }
-                None => {}
-            }
-            std::thread::sleep(Duration::from_millis(if self.respawn.is_some() {
-                1
-            } else {
-                30
-            }));
         }
         Ok(())
     }
