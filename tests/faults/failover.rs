@@ -108,11 +108,7 @@ fn a_controller_that_freezes_with_the_policys_lock_does_not_stop_the_other() {
     let other = guest(&host);
     let node = other.node("n1", "");
     let job = Job::orphan(&node, Kind::Leak);
-    std::fs::write(
-        node.path("policy.toml"),
-        format!("{}after = '1s'", crate::ENFORCE),
-    )
-    .unwrap();
+    std::fs::write(node.path("policy.toml"), crate::enforcing("1s", "1s")).unwrap();
     let _applying = Daemon::start(
         other
             .command("policy apply --yes")

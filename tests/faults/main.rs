@@ -16,7 +16,13 @@ use janitor_domain::act::outcome::Outcome;
 use janitor_domain::report::holding::Holding;
 use janitor_tests::Controller;
 
-const ENFORCE: &str = "mode = 'enforce'\n[[rule]]\nname = 'orphans'\nverdict = 'orphan'\naction = 'reclaim'\ngrace = '1s'\n";
+/// A policy that reclaims orphans.
+fn enforcing(after: &str, grace: &str) -> String {
+    format!(
+        "mode = 'enforce'\n[[rule]]\nname = 'orphans'\nverdict = 'orphan'\naction = 'reclaim'\n\
+         after = '{after}'\ngrace = '{grace}'\n"
+    )
+}
 
 fn enforce_after(controller: &Controller, after: &str) {
     enforce_with_grace(controller, after, "1s");
@@ -24,10 +30,7 @@ fn enforce_after(controller: &Controller, after: &str) {
 
 /// A test that counts TERMs needs a grace in which even a slow job gets to note its own.
 fn enforce_with_grace(controller: &Controller, after: &str, grace: &str) {
-    let rule = ENFORCE.replace("'1s'", &format!("'{grace}'"));
-    controller
-        .apply(&format!("{rule}after = '{after}'"))
-        .exits(0);
+    controller.apply(&enforcing(after, grace)).exits(0);
 }
 
 /// Oldest first, once there are this many.

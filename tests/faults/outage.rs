@@ -53,11 +53,7 @@ fn an_order_whose_wake_up_is_lost_is_still_sent() {
     db.run("CREATE FUNCTION public.pg_notify(text, text) RETURNS void LANGUAGE sql AS ''; ALTER DATABASE postgres SET search_path = public, pg_catalog");
     db.run("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE pid <> pg_backend_pid() AND datname = 'postgres'");
     until("a policy is applied", || {
-        (controller
-            .apply(&format!("{}after = '2s'", crate::ENFORCE))
-            .code
-            == 0)
-            .then_some(())
+        (controller.apply(&crate::enforcing("2s", "1s")).code == 0).then_some(())
     });
     until("the orphan is reclaimed", || job.is_over().then_some(()));
 }

@@ -2,7 +2,7 @@
 
 use crate::database::Session;
 use crate::jobs::{Job, Kind};
-use crate::{ENFORCE, database, outcomes};
+use crate::{database, enforcing, outcomes};
 use janitor_domain::act::outcome::Status;
 use janitor_tests::*;
 use jiff::{SignedDuration, Timestamp};
@@ -50,9 +50,7 @@ fn no_jump_of_a_clock_brings_a_kill_forward() {
     node.environment.extend(local.environment());
     controller.enrol(&mut node, "n1", "");
     let tell = "[[rule]]\nname = 'tell'\nverdict = 'orphan'\nafter = '1s'\naction = 'notify'";
-    controller
-        .apply(&format!("{ENFORCE}after = '1h'\n{tell}"))
-        .exits(0);
+    controller.apply(&(enforcing("1h", "1s") + tell)).exits(0);
 
     // The notice of each new orphan shows that policy has run since the jump.
     let mut jobs = Vec::new();
@@ -70,7 +68,12 @@ fn no_jump_of_a_clock_brings_a_kill_forward() {
     }
     assert_eq!(controller.audit("reclaim").len(), 0);
 
-    // Even if the controller's count were wrong, the node counts again.
+    // Even if the controller's count were wrong, the node counts again. A job that has just started may
+    // count as busy, and would be refused for that first.
+    until("every job is quiet", || {
+        let groups = node.report().groups;
+        groups.iter().all(|it| it.quiet_ms > 2000).then_some(())
+    });
     let mut db = Session::open(&controller);
     until("policy is misled", || {
         db.run("UPDATE groups SET observed_ms = 0, body = body || '{\"verdict_ms\": 7200000, \"quiet_ms\": 7200000}'");
