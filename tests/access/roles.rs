@@ -126,9 +126,13 @@ async fn health_and_reflection_answer(stranger: Channel) {
     let mut client = health::health_client::HealthClient::new(stranger.clone());
     // It does not serve while its database is slow.
     let serves = async {
-        let answer = client.watch(health::HealthCheckRequest::default()).await;
-        let mut changes = answer.unwrap().into_inner();
-        while changes.message().await.unwrap().unwrap().status() != ServingStatus::Serving {}
+        loop {
+            let answer = client.check(health::HealthCheckRequest::default()).await;
+            if answer.unwrap().into_inner().status() == ServingStatus::Serving {
+                break;
+            }
+            tokio::time::sleep(std::time::Duration::from_millis(200)).await;
+        }
     };
     tokio::time::timeout(wire::DEADLINE, serves).await.unwrap();
     let message_request = Some(MessageRequest::ListServices(String::new()));

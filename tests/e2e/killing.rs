@@ -65,15 +65,11 @@ fn a_hundred_and_twenty_workers_are_one_group() {
 #[test]
 fn a_busy_orphan_is_spared_until_it_is_asked_for() {
     for labour in ["spin", "write"] {
-        // An heir that gets no CPU in the second in which it is measured is rightly not busy.
-        let spared = (0..3).find_map(|_| {
-            let node = Node::new();
-            let heir = node.orphan(0, labour);
-            let ran = node.ctl("reclaim --yes");
-            (ran.code != 0).then_some((node, heir, ran))
-        });
-        let (node, heir, ran) = spared.expect("it is spared");
-        ran.exits(3).says("only with --include busy");
+        let node = Node::new();
+        let heir = node.orphan(0, labour);
+        node.ctl("reclaim --yes")
+            .exits(3)
+            .says("only with --include busy");
         assert!(heir.is_alive());
         node.ctl("reclaim --yes --include busy")
             .exits(0)

@@ -2,6 +2,7 @@
 
 use super::jobs::{Job, request};
 use super::*;
+use janitor_domain::act::outcome::Status;
 
 fn rule(more: &str) -> String {
     format!(
@@ -54,6 +55,12 @@ fn a_rule_warns_parks_a_named_server_with_its_workers_and_backs_off_once_it_wake
         .apply(&format!("mode = 'enforce'\n{named}"))
         .exits(0);
     let tries = controller.audit("park").len();
+    let outcomes = controller.wait_for_audit("outcome", tries);
+    let carried_out = outcomes
+        .iter()
+        .filter_map(|entry| entry.outcome.as_ref())
+        .filter(|outcome| outcome.status != Status::Refused);
+    assert_eq!(carried_out.count(), 1, "{outcomes:?}");
     assert!(
         notice.contains("restored by itself") && !notice.contains("synchronize"),
         "{notice}"
